@@ -1,0 +1,1 @@
+"""Networks and outside models behind the protocols."""

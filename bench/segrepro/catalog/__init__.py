@@ -1,0 +1,1 @@
+"""Definitions of models, datasets, recipes and papers."""

@@ -1,0 +1,217 @@
+"""The schema of models, datasets, recipes and runs."""
+
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from segrepro.errors import InputError
+from segrepro.files import read_text
+from segrepro.protocols import MAX_CLASSES, Average, Modality
+
+Profile = Literal["demo", "quick", "fast", "paper"]
+Precision = Literal["auto", "float32", "bfloat16"]
+SplitName = Literal["train", "val", "test"]
+Size = tuple[PositiveInt, PositiveInt]
+"""Height, width."""
+Share = Annotated[float, Field(ge=0, le=1)]
+ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class ModelDefinition(Definition):
+    """One file under models/. Its name is the file's stem."""
+
+    name: str
+    source: Path | None = None
+    adapter: ImportPath
+    version: int = 1
+    """Raised by any change to the adapter that changes its numbers."""
+    description: str = ""
+    modality: Modality = "rgb"
+    recipe: str | None = "default"
+    """How `train` trains it. An empty name: the model has nothing of its own to train."""
+    parameters: dict[str, Any] = {}
+    """The adapter's keyword arguments. One named `path` or `*_path` is a file or folder, relative to
+    this definition, whose contents go into the keys of jobs."""
+    profiles: dict[Profile, dict[str, Any]] = {}
+    """The parameters that differ in each profile."""
+    parts: dict[str, str] = {}
+    """Models that are built first, and passed to the adapter under these keywords."""
+    weights: Path | None = None
+    """A checkpoint to start from, or to evaluate."""
+    deviations: tuple[str, ...] = ()
+    """How it departs from its paper in every profile."""
+
+
+class Archive(Definition):
+    urls: tuple[str, ...]
+    """The official address, then mirrors."""
+    filename: str
+    checksum: str | None = None
+    """`sha256:…`, `sha1:…` or `md5:…`."""
+    size_bytes: int | None = None
+    into: str = "."
+    """Where it unpacks, under the data folder."""
+    login: bool = False
+
+
+class DatasetDefinition(Definition):
+    """One file under datasets/. Its name is the file's stem."""
+
+    name: str
+    source: Path | None = None
+    reader: str
+    """A built-in format's name, or `pkg.module:Class`."""
+    version: int = 1
+    description: str = ""
+    root: Path | None = None
+    """Where the files are, relative to this definition. Without it, they are under `--data`."""
+    classes: Annotated[tuple[str, ...], Field(max_length=MAX_CLASSES)] = ()
+    """Empty where the format has its own class list."""
+    splits: dict[SplitName, NonNegativeInt] = {}
+    """The size of each whole split, where it is known."""
+    report_split: SplitName | None = None
+    average: Average = "union"
+    partial: bool = False
+    """Declares that only some of the listed files are present."""
+    demo: str | None = None
+    """The generated dataset that stands in for this one in the demo profile."""
+    options: dict[str, Any] = {}
+    """The reader's own settings."""
+    archives: tuple[Archive, ...] = ()
+    credit: str = ""
+    terms: str = ""
+
+
+class Recipe(Definition):
+    """How to train. docs/recipes.md explains each field."""
+
+    optimizer: Literal["sgd", "adamw"] = "adamw"
+    lr: PositiveFloat
+    head_lr_factor: PositiveFloat = 1.0
+    bias_lr_factor: PositiveFloat = 1.0
+    momentum: Share = 0.9
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: Share = 0.0
+    drops: tuple[Share, ...] = ()
+    batch_size: PositiveInt = 1
+    epochs: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+
+    regions: Literal["image", "proposals", "objects"] = "image"
+    region_min_iou: Share = 0.5
+    region_max_aspect: PositiveFloat = 3.0
+    region_margin: PositiveFloat = 1.0
+    whole_image_share: Share = 0.0
+    resize: Size | None = None
+    shorter_side: PositiveInt | None = None
+    longer_side: PositiveInt | None = None
+    scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1.0,)
+    crop: Size | None = None
+    flip: bool = True
+
+    rare_class_share: Share = 0.0
+    class_weight_power: NonNegativeFloat = 0.0
+    freeze_norm: bool = False
+    norm_batches: NonNegativeInt = 0
+    weight_average: Share = 0.0
+
+    holdout: NonNegativeInt = 100
+    validations: PositiveInt = 10
+    select: Literal["last", "best"] = "last"
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.epochs is None and self.steps is None:
+            raise ValueError("give epochs or steps (with both, the longer one holds)")
+        if self.select == "best" and not self.holdout:
+            raise ValueError('select = "best" needs held-out images: set holdout above 0')
+        return self
+
+
+class EvaluationOptions(Definition):
+    """How to evaluate. Whatever differs from these defaults is part of the result's protocol."""
+
+    warp: Size | None = None
+    """Label the image at this size, then resize the labels back by nearest neighbour (ADE20K's kit)."""
+    test_scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1.0,)
+    test_flip: bool = False
+    window: PositiveInt | None = None
+    window_stride: PositiveInt | None = None
+    crf: bool = False
+    boundary: bool = False
+    average: Average | None = None
+    """Overrides the dataset's rule."""
+    oracle: bool = False
+    """Tell the model which classes each image holds."""
+    max_images: PositiveInt | None = None
+    """Score an evenly spaced sample of the split, which makes the result a stand-in."""
+
+
+class RunDefinition(Definition):
+    """A model, trained and evaluated on a dataset."""
+
+    model: str
+    dataset: str
+    recipe: str | None = None
+    """Defaults to the model's own."""
+    split: SplitName | None = None
+    """Defaults to the dataset's reported split."""
+    parts: dict[str, str] = {}
+    """For a composed model: the run that trains each part."""
+    proposals: str | None = None
+    """The run whose proposals this one trains on."""
+    start_from: str | None = None
+    """The run whose weights this one starts from."""
+    set: dict[str, Any] = {}
+    """Settings, as `--set` takes them."""
+    profiles: dict[Profile, dict[str, Any]] = {}
+    """Further settings in each profile."""
+    deviations: tuple[str, ...] = ()
+
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validated(schema: type[Schema], fields: dict[str, Any], where: object) -> Schema:
+    """Build a definition, or say which field of which file is wrong."""
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(fault, where) for fault in error.errors())) from None
+
+
+def _explain(fault: Any, where: object) -> str:
+    field = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        known = {name for schema in Definition.__subclasses__() for name in schema.model_fields}
+        near = get_close_matches(str(fault["loc"][-1]), known - {fault["loc"][-1]}, n=1)
+        return f"{where}, {field}: unknown field. " + (f'Did you mean "{near[0]}"?' if near else "Remove it.")
+    message = fault["msg"].removeprefix("Value error, ")
+    found = "" if isinstance(fault["input"], dict) else f" (found {fault['input']!r})"
+    return f"{where}{', ' if field else ''}{field}: {message}{found}."

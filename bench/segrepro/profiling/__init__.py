@@ -1,0 +1,1 @@
+"""Size, arithmetic, latency, throughput and memory."""

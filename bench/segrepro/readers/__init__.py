@@ -1,0 +1,1 @@
+"""Dataset formats, and the one decoder of images and masks."""

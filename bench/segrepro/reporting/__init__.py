@@ -1,0 +1,1 @@
+"""Tables, figures, claims and the regression gate, from the store alone."""

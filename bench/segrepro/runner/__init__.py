@@ -1,0 +1,1 @@
+"""Turns definitions into jobs, and runs them."""

@@ -1,0 +1,1 @@
+"""Finished work on disk, one folder per job."""

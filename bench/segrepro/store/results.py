@@ -1,0 +1,168 @@
+"""What finished jobs leave in the store. These records are the store's format: extend, never redefine."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from segrepro.files import replacing, write_text
+from segrepro.protocols import Average
+
+JobKind = Literal["train", "propose", "evaluate", "size", "profile"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Protocol(Record):
+    """The conditions of a score. Results are ranked together only when `comparable`."""
+
+    dataset: str
+    split: str
+    classes: int
+    average: Average
+    images: int
+    partial: bool = False
+    """Only some of the split's images were scored."""
+    fingerprint: str = ""
+    """Of the scored images and their truth."""
+    options: dict[str, Any] = {}
+    """Evaluation options that differ from the defaults; for `score`, its void and label map."""
+
+    def comparable(self, other: "Protocol") -> bool:
+        """The same truth under the same rule. Test-time options belong to the method being compared."""
+        return self.model_dump(exclude={"options"}) == other.model_dump(exclude={"options"})
+
+    def __str__(self) -> str:
+        scope = f"{self.images} images" + (" (partial)" if self.partial else "")
+        parts = [f"{self.dataset}/{self.split}".strip("/"), scope, f"{self.classes} classes"]
+        options = [f"{name}={value}" for name, value in sorted(self.options.items())]
+        return "; ".join(filter(None, [*parts, f"average={self.average}", *options]))
+
+
+class _EvaluationHeader(Record):
+    ids: tuple[str, ...]
+    classes: tuple[str, ...]
+    protocol: Protocol
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One forward pass over a split, seen through each scorer that was asked for.
+
+    | Scorer | Leaves |
+    |---|---|
+    | `plain` (always) | `counts["plain"]`; `arrays["confusion"]`, (C, C) truth by prediction; |
+    | | `arrays["label_logits"]`, (images, C), if the model gives them |
+    | `head:<name>`, `truth-filter`, `crf` | `counts[scorer]` |
+    | the `boundary` option | `counts["boundary"]`, of the pixels near each class's boundary |
+    | `sweep` | `arrays["sweep/counts"]`, (R, A, 3, C), for `sweep/removed` (R,) by `sweep/added` (A,), |
+    | | with `sweep/precision` and `sweep/recall`, (R, A) |
+    | `gallery` | `gallery/<n>-{image,truth,prediction}.png` in the job's folder, for the nth id |
+
+    A split without labels has no counts, and leaves `submission-<scorer>.tar.gz` in the job's folder.
+    A Proposer has none either: `arrays["proposals/found"]`, (images, n), counts the objects that its top
+    1..n proposals find, of `arrays["proposals/objects"]`, (images,).
+    """
+
+    ids: tuple[str, ...]
+    classes: tuple[str, ...]
+    protocol: Protocol
+    counts: dict[str, np.ndarray]
+    """(images, 3, C) int64: correct, predicted and true pixels."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        named: dict[str, Any] = {f"counts/{name}": array for name, array in self.counts.items()}
+        named |= {f"arrays/{name}": array for name, array in self.arrays.items()}
+        with replacing(folder / "evaluation.npz") as draft, draft.open("wb") as file:
+            np.savez_compressed(file, **named)
+        header = _EvaluationHeader(ids=self.ids, classes=self.classes, protocol=self.protocol)
+        write_text(folder / "evaluation.json", header.model_dump_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Evaluation":
+        header = _EvaluationHeader.model_validate_json((folder / "evaluation.json").read_bytes())
+        groups: dict[str, dict[str, np.ndarray]] = {"counts": {}, "arrays": {}}
+        with np.load(folder / "evaluation.npz") as stored:
+            for name in stored.files:
+                group, _, member = name.partition("/")
+                groups[group][member] = stored[name]
+        return cls(header.ids, header.classes, header.protocol, groups["counts"], groups["arrays"])
+
+
+class Point(Record):
+    step: int
+    train_seconds: float
+    """By the harness's clock: compilation counts; validation, checkpoints and pauses do not."""
+    loss: float
+    """The mean since the previous point."""
+    score: float | None
+    """Percent, on held-out training images: mIU, or a Proposer's recall. None with no such images."""
+
+
+class Training(Record):
+    """A train job's `result`."""
+
+    steps: int
+    images_per_step: int
+    train_seconds: float
+    selected_step: int
+    curve: tuple[Point, ...]
+
+
+class Size(Record):
+    """A size job's `result`."""
+
+    parameters: int
+    size_mib: float
+    """Of the parameters in float32."""
+
+
+class JobRecord(Record):
+    """Written last, which marks the job as done."""
+
+    key: str
+    kind: JobKind
+    label: str
+    identity: dict[str, Any]
+    """What the key hashes: the resolved definition, seed, data fingerprint and upstream keys."""
+    needs: tuple[str, ...] = ()
+    device: str
+    precision: str
+    settings: dict[str, Any] = {}
+    """What the adapter chose for itself, such as the proposal network's back end."""
+    versions: dict[str, str] = {}
+    commit: str | None = None
+    finished: str
+    wall_seconds: float
+    result: dict[str, Any] = {}
+
+
+class Binding(Record):
+    """The jobs that one run of a paper resolved to, so that reports need no data, weights or torch."""
+
+    paper: str
+    run: str
+    profile: str
+    digest: str
+    """Of the run's resolved definition. When today's differs, the binding is stale."""
+    settings: dict[str, Any] = {}
+    """The command's `--set`."""
+    command: str = ""
+    evaluations: tuple[str, ...] = ()
+    """One key for each seed."""
+    trainings: tuple[tuple[str, ...], ...] = ()
+    """For each seed, the key of every stage that the model was trained in, earliest first."""
+    size: str | None = None
+    """The size job of the model at its full width."""
+    missing: str | None = None
+    """Which files the run lacks."""
+    stand_in: str | None = None
+    """Why the result is never compared with a published one."""
+    generated: bool = False
+    """The data is the demo's, so it supports no verdict."""
+    deviations: tuple[str, ...] = ()

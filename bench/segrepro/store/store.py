@@ -1,0 +1,142 @@
+"""The store: one folder per job key, and an index from runs to keys."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote, unquote
+
+from segrepro.errors import InputError, unknown_name
+from segrepro.files import read_text, write_text
+from segrepro.store.results import Binding, Evaluation, JobKind, JobRecord, Size, Training
+
+FORMAT = 1
+WEIGHTS = "weights.safetensors"
+
+State = Literal["done", "failed", "pending"]
+
+_SHORTEST_PREFIX = 4
+
+
+class Store:
+    """Opening a store never writes to it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = Path(root)
+        self._marker = self.root / "store.json"
+        if self._marker.exists():
+            self._check_format()
+
+    def create(self) -> None:
+        if not self._marker.exists():
+            write_text(self._marker, json.dumps({"format": FORMAT}))
+
+    def folder(self, key: str) -> Path:
+        return self.root / "jobs" / key
+
+    def cache(self, name: str) -> Path:
+        """A place for what can be rebuilt from the data."""
+        return self.root / "cache" / name
+
+    def keys(self) -> list[str]:
+        return sorted(folder.name for folder in self.root.glob("jobs/*") if folder.is_dir())
+
+    def state(self, key: str) -> State:
+        if (self.folder(key) / "done.json").exists():
+            return "done"
+        return "failed" if (self.folder(key) / "failed.txt").exists() else "pending"
+
+    def finish(self, record: JobRecord) -> None:
+        write_text(self.folder(record.key) / "done.json", record.model_dump_json(indent=1))
+        self.forget_failure(record.key)
+
+    def fail(self, key: str, reason: str) -> None:
+        write_text(self.folder(key) / "failed.txt", reason)
+
+    def forget_failure(self, key: str) -> None:
+        (self.folder(key) / "failed.txt").unlink(missing_ok=True)
+
+    def failure(self, key: str) -> str:
+        return read_text(self.folder(key) / "failed.txt")
+
+    def record(self, key: str) -> JobRecord:
+        return JobRecord.model_validate_json(read_text(self.folder(key) / "done.json"))
+
+    def records(self) -> Iterator[JobRecord]:
+        return (self.record(key) for key in self.keys() if self.state(key) == "done")
+
+    def evaluation(self, key: str) -> Evaluation:
+        return Evaluation.load(self.folder(key))
+
+    def training(self, key: str) -> Training:
+        return Training.model_validate(self.record(key).result)
+
+    def size(self, key: str) -> Size:
+        return Size.model_validate(self.record(key).result)
+
+    def bind(self, binding: Binding) -> None:
+        path = self._binding_path(binding.profile, binding.paper, binding.run)
+        text = binding.model_dump_json(indent=1)
+        if not path.exists() or read_text(path) != text:
+            write_text(path, text)
+
+    def binding(self, profile: str, paper: str, run: str) -> Binding | None:
+        path = self._binding_path(profile, paper, run)
+        return Binding.model_validate_json(read_text(path)) if path.exists() else None
+
+    def bindings(self) -> list[Binding]:
+        paths = sorted(self.root.glob("index/*/*/*.json"))
+        return [Binding.model_validate_json(read_text(path)) for path in paths]
+
+    def name(self, name: str, kind: JobKind, key: str) -> None:
+        """Let users call a job by name. The latest job of each kind keeps it."""
+        write_text(self.root / "names" / kind / _file_name(name), key)
+
+    def names(self, kind: JobKind) -> dict[str, str]:
+        """What users may call jobs: given names, and `PAPER:RUN@PROFILE` for the runs of papers."""
+        found = {}
+        for binding in self.bindings():
+            stages = binding.trainings[0][-1:] if binding.trainings else ()
+            for key in {"evaluate": binding.evaluations[:1], "train": stages}.get(kind, ()):
+                found[f"{binding.paper}:{binding.run}@{binding.profile}"] = key
+        given = sorted(self.root.glob(f"names/{kind}/[!.]*"))
+        return found | {unquote(path.name): read_text(path) for path in given}
+
+    def find(self, reference: str, kind: JobKind) -> str:
+        """The finished job that a name, a key, the start of a key or a job's folder refers to."""
+        names = {name: key for name, key in self.names(kind).items() if self.state(key) == "done"}
+        if reference in names:
+            return names[reference]
+        matches = {name: key for name, key in names.items() if name.startswith(f"{reference}@")}
+        prefix = Path(reference).name
+        if not matches and len(prefix) >= _SHORTEST_PREFIX:
+            matches = {
+                key: key
+                for key in self.keys()
+                if key.startswith(prefix) and self.state(key) == "done" and self.record(key).kind == kind
+            }
+        if len(matches) > 1:
+            raise InputError(f'"{reference}" could mean any of {", ".join(matches)}. Give one in full.')
+        if not matches:
+            raise unknown_name(f"{kind} run", reference, names, str(self.root))
+        return next(iter(matches.values()))
+
+    def _binding_path(self, profile: str, paper: str, run: str) -> Path:
+        return self.root / "index" / _file_name(profile) / _file_name(paper) / f"{_file_name(run)}.json"
+
+    def _check_format(self) -> None:
+        try:
+            found = int(json.loads(read_text(self._marker))["format"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._marker} is not a store's marker. Choose another --store.") from error
+        if found > FORMAT:
+            raise InputError(
+                f"{self.root} has store format {found}, and this segrepro reads up to {FORMAT}. "
+                "Upgrade segrepro, or choose another --store."
+            )
+
+
+def _file_name(name: str) -> str:
+    """One visible path component, whatever the name holds."""
+    escaped = quote(name, safe="@+")
+    return f"%2E{escaped[1:]}" if escaped.startswith(".") else escaped

@@ -1,0 +1,24 @@
+import importlib.util
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            _skip_unless_required("cuda")
+    if item.get_closest_marker("detectron2") and importlib.util.find_spec("detectron2") is None:
+        _skip_unless_required("detectron2")
+
+
+def _skip_unless_required(what):
+    if what in os.environ.get("SEGREPRO_REQUIRE", "").split(","):
+        pytest.fail(f"SEGREPRO_REQUIRE names {what}, which is not available")
+    pytest.skip(f"needs {what}")
