@@ -1,0 +1,210 @@
+"""Opens a dataset of any format, and refuses a split that is incomplete or leaks into training."""
+
+import filecmp
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from segrepro.catalog.definitions import DatasetDefinition
+from segrepro.errors import InputError, MissingDataError, unknown_name
+from segrepro.files import digest
+from segrepro.protocols import MAX_CLASSES, VOID, Modality
+from segrepro.readers.decode import read_mask
+from segrepro.readers.fingerprint import Hashes
+from segrepro.readers.formats import reader_class
+from segrepro.readers.lookup import Lookup
+from segrepro.readers.pairing import some
+from segrepro.readers.palette import palette
+from segrepro.readers.reader import Reader
+from segrepro.readers.split import Split
+
+__all__ = ["Dataset", "Split", "open_dataset"]
+
+
+def open_dataset(
+    definition: DatasetDefinition,
+    data: Path | None,
+    *,
+    allow_partial: bool = False,
+    cache: Path | None = None,
+) -> "Dataset":
+    """`data` holds the datasets, or is this one's own folder. `cache` is a folder for files' hashes."""
+    kind = reader_class(definition, definition.reader)
+    if kind.generated:
+        root = Path()
+    elif definition.root:
+        root = kind.locate(definition, definition.root) if kind.markers else definition.root
+    elif data:
+        root = kind.locate(definition, data)
+    else:
+        raise MissingDataError(f"{definition.name} needs its files. {_how_to_get(definition)}")
+    if not root.is_dir():
+        raise MissingDataError(f"{definition.name} is not at {root}. {_how_to_get(definition)}")
+    return Dataset(kind(definition, root), allow_partial, cache)
+
+
+def _how_to_get(definition: DatasetDefinition) -> str:
+    if definition.root:
+        return f"Put the files there, or correct `root` in {definition.source or 'its definition'}."
+    fetch = f", or run `segrepro data fetch {definition.name} --data DIR`" if definition.archives else ""
+    return f"Pass the folder that holds it as --data{fetch}."
+
+
+class Dataset:
+    def __init__(self, reader: Reader, allow_partial: bool = False, cache: Path | None = None) -> None:
+        self.reader = reader
+        self.definition = reader.definition
+        self.name = reader.definition.name
+        self.classes = tuple(reader.classes)
+        if not 0 < len(self.classes) <= MAX_CLASSES:
+            raise InputError(
+                f"{self.definition.source or self.name} has {len(self.classes):,} classes. "
+                f"List between 1 and {MAX_CLASSES:,} in `classes`."
+            )
+        self.allow_partial = allow_partial or self.definition.partial
+        self.hashes = Hashes(reader.root, cache)
+        self._lookup = Lookup(reader.file_ids, len(self.classes))
+        self._listed: dict[str, tuple[str, ...]] = {}
+        self._splits: dict[tuple[str, Modality, bool], Split] = {}
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self.classes)} classes)"
+
+    @cached_property
+    def split_names(self) -> tuple[str, ...]:
+        return tuple(self.reader.splits())
+
+    @cached_property
+    def report_split(self) -> str:
+        held_out = [name for name in ("val", "test") if name in self.split_names]
+        return self.definition.report_split or next(iter(held_out), "val")
+
+    @cached_property
+    def colours(self) -> np.ndarray:
+        """(C, 3) uint8: the dataset's own where it has some."""
+        colours = palette(self.classes)
+        for colour, file_id in reversed(list((self.reader.colours or {}).items())):
+            if (index := self._lookup.file_ids.get(file_id, VOID)) != VOID:
+                colours[index] = colour
+        return colours
+
+    @cached_property
+    def signature(self) -> str:
+        """A hash of whatever, besides the files, decides the images and labels."""
+        reader = self.reader
+        options = self.definition.model_dump(mode="json")["options"]
+        meaning = [
+            self.classes,
+            sorted(self._lookup.file_ids.items()),
+            sorted((reader.colours or {}).items()),
+        ]
+        return digest([type(reader).__name__, self.definition.version, options, meaning])
+
+    def from_file_ids(self, array: np.ndarray, where: object) -> np.ndarray:
+        """Int16 class indices for the ids of the dataset's label files. `where` names the array in errors."""
+        return self._lookup.to_indices(array, where)
+
+    def to_file_ids(self, labels: np.ndarray) -> np.ndarray:
+        return self._lookup.to_ids(labels)
+
+    def read_labels(self, path: Path) -> np.ndarray:
+        """The class indices of any mask that is written like the dataset's own."""
+        return self.from_file_ids(read_mask(path, self.reader.colours), path)
+
+    def split(self, name: str, modality: Modality = "rgb", *, images: bool = True) -> Split:
+        """With `images` false only the masks must be on disk, which is enough to score predictions."""
+        key = name, modality, images
+        if key not in self._splits:
+            split, absent = self.survey(name, modality, images=images)
+            if shortfall := self.shortfall(split, absent):
+                raise MissingDataError(shortfall)
+            for other in ("val", "test") if name == "train" else ("train",):
+                if leak := self.leak(name, other):
+                    raise InputError(leak)
+            self._splits[key] = split
+        return self._splits[key]
+
+    def listed(self, name: str) -> tuple[str, ...]:
+        """The ids that a split should hold, on disk or not."""
+        if name not in ("train", "val", "test"):
+            raise unknown_name("split", name, self.split_names, self.name)
+        if name not in self.split_names:
+            raise MissingDataError(f"{self.name} has no {name} split. It has: {', '.join(self.split_names)}.")
+        if name not in self._listed:
+            self._listed[name] = tuple(self.reader.ids(name))
+        return self._listed[name]
+
+    def survey(
+        self, name: str, modality: Modality = "rgb", *, images: bool = True
+    ) -> tuple[Split, list[Path]]:
+        """The samples that are whole on disk, and the files that the others lack. Nothing is refused."""
+        listed, labelled = self.listed(name), self.reader.labelled(name)
+        whole: dict[str, tuple[Path, ...]] = {}
+        absent: dict[Path, None] = {}
+        for image_id in listed:
+            files = self._files(name, image_id, modality, images or not labelled, labelled)
+            if lacking := [path for path in files if not path.exists()]:
+                absent.update(dict.fromkeys(lacking))
+            else:
+                whole[image_id] = files
+        partial = self.definition.partial or len(whole) != self._expected(name) or bool(absent)
+        return Split(self, name, modality, tuple(whole), labelled, partial, tuple(whole.values())), [*absent]
+
+    def shortfall(self, split: Split, absent: Sequence[Path]) -> str | None:
+        """Why a surveyed split cannot be used, if it cannot."""
+        if len(split) and (self.allow_partial or not split.partial):
+            return None
+        expected, subject = self._expected(split.name), f"The {split.name} split of {self.name}"
+        if not len(split):
+            lacking = f" It needs {some(absent)}." if absent else ""
+            return f"{subject} has no images in {self.reader.root}.{lacking} {_how_to_get(self.definition)}"
+        if absent:
+            listed = len(self.listed(split.name))
+            fault = f"lacks files for {listed - len(split):,} of its {listed:,} images: {some(absent)}"
+        else:
+            fault = f"has {len(split):,} images in {self.reader.root}, and should have {expected:,}"
+        fetch = f" (`segrepro data fetch {self.name}`)" if self.definition.archives else ""
+        return (
+            f"{subject} {fault}. Complete it{fetch}, or pass --allow-partial to use the {len(split):,} "
+            "that are there as a labelled subset."
+        )
+
+    def shared(self, first: str, second: str) -> list[str]:
+        """The ids in both splits, less those that name a different picture in each."""
+        with suppress(MissingDataError):
+            common = set(self.listed(first)) & set(self.listed(second))
+            return sorted(image_id for image_id in common if self._same_picture(first, second, image_id))
+        return []
+
+    def leak(self, first: str, second: str) -> str | None:
+        shared = self.shared(first, second)
+        if not shared:
+            return None
+        return (
+            f"The {first} and {second} splits of {self.name} share {len(shared):,} images ({some(shared)}), "
+            f"so scores would be inflated. Remove them from one split, in {self.reader.root}."
+        )
+
+    def _expected(self, name: str) -> int:
+        sizes = {str(split): size for split, size in self.definition.splits.items()}
+        return sizes.get(name, len(self.listed(name)))
+
+    def _files(
+        self, name: str, image_id: str, modality: Modality, images: bool, masks: bool
+    ) -> tuple[Path, ...]:
+        reader = self.reader
+        paths = (
+            reader.image_path(name, image_id) if images else None,
+            reader.mask_path(name, image_id) if masks else None,
+            *(reader.depth_paths(name, image_id, modality) if images and modality != "rgb" else ()),
+        )
+        return tuple(path for path in paths if path is not None)
+
+    def _same_picture(self, first: str, second: str, image_id: str) -> bool:
+        one, other = self.reader.image_path(first, image_id), self.reader.image_path(second, image_id)
+        if one is None or other is None:
+            return np.array_equal(self.reader.image(first, image_id), self.reader.image(second, image_id))
+        return one == other or (one.exists() and other.exists() and filecmp.cmp(one, other, shallow=False))

@@ -1,0 +1,38 @@
+"""The built-in formats. A reader's module loads only when a dataset uses it."""
+
+from functools import reduce
+from importlib import import_module
+
+from segrepro.catalog.definitions import DatasetDefinition
+from segrepro.errors import InputError, unknown_name
+from segrepro.readers.reader import Reader
+
+FORMATS = {
+    "ade20k": "segrepro.readers.ade20k:ADE20K",
+    "cityscapes": "segrepro.readers.cityscapes:Cityscapes",
+    "cvat": "segrepro.readers.cvat:CVAT",
+    "demo": "segrepro.readers.demo:Demo",
+    "folder": "segrepro.readers.folder:Folder",
+    "labelme": "segrepro.readers.labelme:Labelme",
+    "nyudv2": "segrepro.readers.nyudv2:NYUDv2",
+    "pascal-context": "segrepro.readers.pascal_context:PascalContext",
+    "roboflow": "segrepro.readers.roboflow:Roboflow",
+    "sift-flow": "segrepro.readers.sift_flow:SiftFlow",
+    "voc": "segrepro.readers.voc:VOC",
+}
+
+
+def reader_class(definition: DatasetDefinition, name: str) -> type[Reader]:
+    where = f"{definition.source or definition.name}, reader"
+    if name not in FORMATS and ":" not in name:
+        raise unknown_name("format", name, [*FORMATS, "auto"], where)
+    module, _, attributes = FORMATS.get(name, name).partition(":")
+    try:
+        found: object = reduce(getattr, attributes.split("."), import_module(module))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f'{where}: cannot load "{name}" ({error}). Install its package, or add its folder to PYTHONPATH.'
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Reader)):
+        raise InputError(f'{where}: "{name}" must be a subclass of segrepro.readers.reader.Reader.')
+    return found

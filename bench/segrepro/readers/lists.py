@@ -1,0 +1,198 @@
+"""Class lists, label maps and split lists, as people and spreadsheets write them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from segrepro.errors import InputError
+from segrepro.files import read_text
+from segrepro.protocols import MAX_CLASSES, VOID
+from segrepro.readers.decode import Colour
+from segrepro.readers.lookup import default_void
+from segrepro.readers.pairing import MASK_SUFFIXES, normalised, some
+
+MAX_FILE_ID = 2**24
+
+_VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"})
+_HEADING = re.compile(r"(class|label|category)?[ _]?(names?)?|classes|labels|categories", re.IGNORECASE)
+_ID_HEADING = re.compile(r"(image|file)?[ _]?(id|name|path)?s?", re.IGNORECASE)
+_NUMBER = re.compile(r"(-?\d{1,9})(?:\.0+)?", re.ASCII)
+_NUMBERED = re.compile(r"(-?\d{1,9})(?:\s*[:=]\s*|\.?\s+)(\S.*)", re.ASCII)
+_RGB = r"(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*(\d{1,9})"
+_COLOURED = re.compile(rf"(.+?)\s*:\s*(?:{_RGB}\s*(?::.*)?|:[^:]*:[^:]*)")
+_EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
+_FIRST_FILE = re.compile(rf"(.+?)(?:{_EXTENSION})(?:[\s,;].*)?", re.IGNORECASE)
+
+Line = tuple[int, str]
+
+
+@dataclass(frozen=True)
+class ClassList:
+    names: tuple[str, ...]
+    file_ids: dict[int, int]
+    """The class index, or VOID, of each id that the list gives. An unnumbered list counts from 0."""
+    colours: dict[Colour, int] | None = None
+    """The id of each colour, in a label map."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    file_id: int | None = None
+    colour: Colour | None = None
+
+
+def read_class_list(path: Path) -> ClassList:
+    """One class a line: a name, an id and a name, or a name and a colour (`road:128,64,128`)."""
+    lines = _lines(path)
+    if not lines:
+        raise InputError(f"{path} names no classes. Write one class a line.")
+    entries = _label_map(lines, path) or _table(lines, path) or _numbered(lines) or _names(lines, path)
+    return _class_list(entries, path)
+
+
+def read_split_list(path: Path) -> tuple[str, ...]:
+    """One image a line, as a relative stem. An extension, and a mask's path after it, are dropped."""
+    lines = _lines(path)
+    ids = [_image_id(text) for _, text in lines]
+    if ids and _ID_HEADING.fullmatch(ids[0]):
+        del ids[0]
+    _refuse_repeats(ids, "image", path)
+    return tuple(ids)
+
+
+def _lines(path: Path) -> list[Line]:
+    """The numbered lines, less comments, blank lines and a spreadsheet's empty cells."""
+    text = read_text(path)
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.")
+    lines = [(number, line.strip().strip("\ufeff,;\t ")) for number, line in enumerate(text.split("\n"), 1)]
+    return [
+        (number, normalised(line))
+        for number, line in lines
+        if line.strip('",;\t ') and not line.startswith(("#", '"# ')) and not line.startswith("sep=")
+    ]
+
+
+def _unquoted(text: str) -> str:
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', text)
+    return quoted[1].replace('""', '"').strip() if quoted else text
+
+
+def _image_id(text: str) -> str:
+    first = re.split(r'\t|(?<=")[,; ]', text, maxsplit=1)[0].strip()
+    first = _unquoted(first).replace("\\", "/").removeprefix("./").lstrip("/")
+    named = _FIRST_FILE.fullmatch(first)
+    return named[1] if named else first
+
+
+def _colour(values: Iterable[str | int], path: Path, number: int) -> Colour:
+    red, green, blue = map(int, values)
+    if not all(0 <= value <= 255 for value in (red, green, blue)):
+        raise InputError(f"{path}, line {number}: {red},{green},{blue} is not a colour. Use 0 to 255.")
+    return red, green, blue
+
+
+def _label_map(lines: Sequence[Line], path: Path) -> list[_Entry]:
+    matches = [_COLOURED.fullmatch(_unquoted(text)) for _, text in lines]
+    if not any(matches):
+        return []
+    entries = []
+    for (number, text), match in zip(lines, matches, strict=True):
+        if not match:
+            raise InputError(f'{path}, line {number}: write "{text}" as name:R,G,B, like the other lines.')
+        colour = _colour(match.groups()[1:], path, number) if match[2] else None
+        entries.append(_Entry(match[1], colour=colour))
+    return entries
+
+
+def _table(lines: Sequence[Line], path: Path) -> list[_Entry]:
+    for delimiter in "\t;,":
+        rows = [_row(text, delimiter, path, number) for number, text in lines]
+        first = next((place for place, row in enumerate(rows) if row), None)
+        if first is None:
+            continue
+        # Only a title and a header, which hold no id, may stand above the rows.
+        for place, (number, text) in enumerate(lines):
+            if not rows[place] and (place > first or text[0].isdigit()):
+                raise InputError(f'{path}, line {number}: give "{text}" the columns of the other lines.')
+        return [row for row in rows if row]
+    return []
+
+
+def _row(text: str, delimiter: str, path: Path, number: int) -> _Entry | None:
+    try:
+        cells = [
+            cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {number}: {error}. Write one class a line.") from error
+    cells = [cell for cell in cells if cell]
+    numbers = [_NUMBER.fullmatch(cell) for cell in cells]
+    values = [int(match[1]) for match in numbers if match]
+    shape = "".join("n" if match else "t" for match in numbers)
+    if shape in ("nt", "nn", "tn"):
+        return _Entry(cells[shape != "tn"], values[0])
+    if shape in ("tnnn", "nnnt"):
+        return _Entry(cells[shape.index("t")], colour=_colour(values, path, number))
+    if shape in ("ntnnn", "tnnnn"):
+        return _Entry(cells[shape.index("t")], values[0], _colour(values[1:], path, number))
+    if len(cells) > 2 and values:
+        raise InputError(
+            f'{path}, line {number}: cannot tell the columns of "{text}" apart. '
+            "Keep id,name or name,R,G,B, and put quotes around a name that holds a comma."
+        )
+    return None
+
+
+def _numbered(lines: Sequence[Line]) -> list[_Entry]:
+    matches = [_NUMBERED.fullmatch(_unquoted(text)) for _, text in lines]
+    if not all(matches):
+        return []
+    return [_Entry(_unquoted(match[2]), int(match[1])) for match in matches if match]
+
+
+def _names(lines: Sequence[Line], path: Path) -> list[_Entry]:
+    names = [_unquoted(text) for _, text in lines]
+    if len(names) == 1:
+        names = [_unquoted(name.strip()) for name in re.split("[,;\t]", lines[0][1]) if name.strip()]
+    if _HEADING.fullmatch(names[0]):
+        raise InputError(
+            f'{path}, line {lines[0][0]}: "{names[0]}" may be a heading or class 0. '
+            "Delete the line, or number the classes, as in 0,background."
+        )
+    # labelme's labels.txt opens with its void.
+    return [_Entry(name) for name in names if name != "__ignore__"]
+
+
+def _class_list(entries: Sequence[_Entry], path: Path) -> ClassList:
+    if len(entries) > MAX_CLASSES:
+        raise InputError(f"{path} names {len(entries):,} classes, and the limit is {MAX_CLASSES:,}.")
+    ids = [place if entry.file_id is None else entry.file_id for place, entry in enumerate(entries)]
+    _refuse_repeats(ids, "id", path)
+    _refuse_repeats([entry.name for entry in entries], "class", path)
+    _refuse_repeats([",".join(map(str, entry.colour)) for entry in entries if entry.colour], "colour", path)
+    names: list[str] = []
+    file_ids = {}
+    for file_id, entry in sorted(zip(ids, entries, strict=True), key=lambda item: item[0]):
+        if not -1 <= file_id <= MAX_FILE_ID:
+            raise InputError(f"{path}: the id {file_id} is outside -1 to {MAX_FILE_ID:,}. Renumber it.")
+        named_void = entry.name.strip("_").lower() in _VOID_NAMES
+        if file_id < 0 or (named_void and entry.file_id == default_void(len(entries) - 1)):
+            file_ids[file_id] = VOID
+        else:
+            file_ids[file_id] = len(names)
+            names.append(entry.name)
+    if not names:
+        raise InputError(f"{path} names no classes. Write one class a line.")
+    colours = {entry.colour: file_id for file_id, entry in zip(ids, entries, strict=True) if entry.colour}
+    return ClassList(tuple(names), file_ids, colours or None)
+
+
+def _refuse_repeats(values: Sequence[object], kind: str, path: Path) -> None:
+    repeated = [f'"{value}"' for value, count in Counter(values).items() if count > 1]
+    if repeated:
+        raise InputError(f"{path} lists the {kind} {some(repeated)} more than once. Keep one line for each.")
