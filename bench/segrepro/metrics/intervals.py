@@ -1,0 +1,108 @@
+"""95% intervals, by resampling images and summing their counts again.
+
+Counts are (images, 3, C), or (seeds, images, 3, C) for the mean over seeds. The resamples depend only on
+the number of images, so two evaluations of one split are paired, and an interval is the same on every run.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from segrepro.errors import NotComparableError
+from segrepro.metrics.scores import METRICS, by_seed, class_iou, measure
+from segrepro.protocols import Average
+
+RESAMPLES = 1000
+
+Metric = str | int
+"""A key of METRICS, or a class index for that class's IoU."""
+
+_SEED = 0
+_BLOCK_VALUES = 2**22
+
+
+def interval(counts: np.ndarray, metric: Metric, average: Average) -> tuple[float, float]:
+    _, low, high = _bounds(_one_metric(counts, metric, average))[0].tolist()
+    return low, high
+
+
+def paired_difference(
+    counts_a: np.ndarray, counts_b: np.ndarray, metric: Metric, average: Average
+) -> tuple[float, float, float]:
+    """a − b, and its interval."""
+    _check_paired(counts_a, counts_b)
+    differences = _one_metric(counts_a, metric, average) - _one_metric(counts_b, metric, average)
+    difference, low, high = _bounds(differences)[0].tolist()
+    return difference, low, high
+
+
+def all_intervals(counts: np.ndarray, average: Average) -> np.ndarray:
+    """(4 + C, 3): the value, low and high of each of METRICS, then of each class's IoU."""
+    return _bounds(_every_metric(counts, average))
+
+
+def all_differences(counts_a: np.ndarray, counts_b: np.ndarray, average: Average) -> np.ndarray:
+    """`all_intervals` of a − b."""
+    _check_paired(counts_a, counts_b)
+    return _bounds(_every_metric(counts_a, average) - _every_metric(counts_b, average))
+
+
+def _check_paired(counts_a: np.ndarray, counts_b: np.ndarray) -> None:
+    if counts_a.shape[-3:] != counts_b.shape[-3:]:
+        raise NotComparableError(
+            f"Cannot pair {counts_a.shape[-3]} images of {counts_a.shape[-1]} classes "
+            f"with {counts_b.shape[-3]} images of {counts_b.shape[-1]}."
+        )
+
+
+def _one_metric(counts: np.ndarray, metric: Metric, average: Average) -> np.ndarray:
+    if not isinstance(metric, str):
+        return _replicates(counts[..., [metric]], lambda totals: class_iou(totals, average))
+    if metric == "pacc":
+        counts = counts.sum(axis=-1, keepdims=True)
+    return _replicates(counts, lambda totals: measure(totals, metric, average)[:, None])
+
+
+def _every_metric(counts: np.ndarray, average: Average) -> np.ndarray:
+    def columns(totals: np.ndarray) -> np.ndarray:
+        overall = [measure(totals, metric, average) for metric in METRICS]
+        return np.column_stack([*overall, class_iou(totals, average)])
+
+    return _replicates(counts, columns)
+
+
+def _replicates(counts: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """(1 + RESAMPLES, columns): the statistic of the images themselves, then of each resample."""
+    seeds = by_seed(counts)
+    _, images, _, classes = seeds.shape
+    weights = _weights(images)
+    step = max(1, _BLOCK_VALUES // max(images, 3 * classes))
+    values = []
+    for seed in seeds:
+        # Sums of whole numbers are exact in float64, so the fast product is the same on any machine.
+        flat = seed.reshape(images, 3 * classes).astype(np.float64)
+        blocks = (weights[start : start + step].astype(np.float64) for start in range(0, len(weights), step))
+        values.append(np.concatenate([statistic((block @ flat).reshape(-1, 3, classes)) for block in blocks]))
+    return np.mean(values, axis=0)
+
+
+@lru_cache(maxsize=8)
+def _weights(images: int) -> np.ndarray:
+    """How often each image is drawn in each resample, below a first row of ones."""
+    generator = np.random.default_rng(_SEED)
+    weights = np.ones((1 + RESAMPLES, images), np.uint8)
+    for row in weights[1:]:
+        row[:] = np.bincount(generator.integers(images, size=images), minlength=images)
+    return weights
+
+
+def _bounds(replicates: np.ndarray) -> np.ndarray:
+    """(columns, 3): value, low and high, over the resamples in which the statistic exists."""
+    value, ordered = replicates[0], np.sort(replicates[1:], axis=0)
+    defined = np.isfinite(ordered).sum(axis=0)
+    tail, columns = defined // 40, np.arange(len(value))
+    # Rare classes drop out of resamples, which can push every one of them to one side of the value.
+    low = np.minimum(ordered[tail, columns], value)
+    high = np.maximum(ordered[defined - 1 - tail, columns], value)
+    return np.column_stack([value, low, high])

@@ -1,0 +1,92 @@
+"""pAcc, mAcc, mIU and fwIU (Long et al., 2015) from counts of correct, predicted and true pixels."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from segrepro.errors import unknown_name
+from segrepro.protocols import Average
+
+METRICS = {"pacc": "pAcc", "macc": "mAcc", "miou": "mIU", "fwiou": "fwIU"}
+"""Each metric's key, and its name in a table."""
+
+CORRECT, PREDICTED, TRUE = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """In percent. With no labelled pixel, a score is NaN."""
+
+    pacc: float
+    macc: float
+    miou: float
+    fwiou: float
+    classes_averaged: int
+    """How many classes mIU averages."""
+    iou: np.ndarray
+    """(C,), NaN for a class that the mean leaves out."""
+    accuracy: np.ndarray
+    """(C,), likewise."""
+
+
+def summarise(counts: np.ndarray, average: Average) -> Scores:
+    """Score (3, C) or (images, 3, C) counts, or give the mean over seeds of (seeds, images, 3, C)."""
+    totals = by_seed(counts).sum(axis=1, dtype=np.int64)
+    iou = _mean(class_iou(totals, average), axis=0)
+    return Scores(
+        **{metric: float(measure(totals, metric, average).mean()) for metric in METRICS},
+        classes_averaged=int(np.isfinite(iou).sum()),
+        iou=iou,
+        accuracy=_mean(class_accuracy(totals, average), axis=0),
+    )
+
+
+def by_seed(counts: np.ndarray) -> np.ndarray:
+    """The counts as (seeds, images, 3, C)."""
+    counts = np.asarray(counts)
+    return counts.reshape((1,) * (4 - counts.ndim) + counts.shape)
+
+
+def measure(totals: np.ndarray, metric: str, average: Average) -> np.ndarray:
+    """One metric for each set of (..., 3, C) totals."""
+    correct, _, true = np.moveaxis(totals, -2, 0)
+    match metric:
+        case "pacc":
+            return _ratio(100.0 * correct.sum(axis=-1), true.sum(axis=-1))
+        case "macc":
+            return _mean(class_accuracy(totals, average), axis=-1)
+        case "miou":
+            return _mean(class_iou(totals, average), axis=-1)
+        case "fwiou":
+            return _ratio((class_iou(totals, "all") * true).sum(axis=-1), true.sum(axis=-1))
+    raise unknown_name("metric", metric, METRICS)
+
+
+def class_iou(totals: np.ndarray, average: Average) -> np.ndarray:
+    """(..., C) from (..., 3, C) totals; NaN where `average` leaves the class out."""
+    if average not in get_args(Average):
+        raise unknown_name("average", average, get_args(Average))
+    correct, predicted, true = np.moveaxis(totals, -2, 0)
+    union = predicted + true - correct
+    if average == "all":
+        union = np.maximum(union, 1)
+    elif average == "truth":
+        union = union * (true > 0)
+    return _ratio(100.0 * correct, union)
+
+
+def class_accuracy(totals: np.ndarray, average: Average) -> np.ndarray:
+    """A class with no true pixel has no accuracy, even if it was predicted. Only `all` counts it, as 0."""
+    correct, _, true = np.moveaxis(totals, -2, 0)
+    return _ratio(100.0 * correct, np.maximum(true, 1) if average == "all" else true)
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return part / whole
+
+
+def _mean(scores: np.ndarray, axis: int) -> np.ndarray:
+    """`np.nanmean` of non-negative scores, without its warning for an empty mean."""
+    return _ratio(np.fmax(scores, 0).sum(axis=axis), np.isfinite(scores).sum(axis=axis))
