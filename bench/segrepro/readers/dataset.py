@@ -16,7 +16,7 @@ from segrepro.readers.decode import read_mask
 from segrepro.readers.fingerprint import Hashes
 from segrepro.readers.formats import reader_class
 from segrepro.readers.lookup import Lookup
-from segrepro.readers.pairing import some
+from segrepro.readers.pairing import first_few, some
 from segrepro.readers.palette import palette
 from segrepro.readers.reader import Reader
 from segrepro.readers.split import Split
@@ -32,7 +32,7 @@ def open_dataset(
     cache: Path | None = None,
 ) -> "Dataset":
     """`data` holds the datasets, or is this one's own folder. `cache` is a folder for files' hashes."""
-    kind = reader_class(definition, definition.reader)
+    kind = reader_class(definition, data)
     if kind.generated:
         root = Path()
     elif definition.root:
@@ -48,7 +48,8 @@ def open_dataset(
 
 def _how_to_get(definition: DatasetDefinition) -> str:
     if definition.root:
-        return f"Put the files there, or correct `root` in {definition.source or 'its definition'}."
+        correct = f", or correct `root` in {definition.source}" if definition.source else ""
+        return f"Put the files there{correct}."
     fetch = f", or run `segrepro data fetch {definition.name} --data DIR`" if definition.archives else ""
     return f"Pass the folder that holds it as --data{fetch}."
 
@@ -118,6 +119,8 @@ class Dataset:
         """With `images` false only the masks must be on disk, which is enough to score predictions."""
         key = name, modality, images
         if key not in self._splits:
+            if faults := self.reader.faults():
+                raise InputError(first_few(faults))
             split, absent = self.survey(name, modality, images=images)
             if shortfall := self.shortfall(split, absent):
                 raise MissingDataError(shortfall)
@@ -150,19 +153,20 @@ class Dataset:
                 absent.update(dict.fromkeys(lacking))
             else:
                 whole[image_id] = files
-        partial = self.definition.partial or len(whole) != self._expected(name) or bool(absent)
+        partial = self.definition.partial or len(whole) != self.expected(name) or bool(absent)
         return Split(self, name, modality, tuple(whole), labelled, partial, tuple(whole.values())), [*absent]
 
     def shortfall(self, split: Split, absent: Sequence[Path]) -> str | None:
         """Why a surveyed split cannot be used, if it cannot."""
         if len(split) and (self.allow_partial or not split.partial):
             return None
-        expected, subject = self._expected(split.name), f"The {split.name} split of {self.name}"
+        listed, expected = len(self.listed(split.name)), self.expected(split.name)
+        subject = f"The {split.name} split of {self.name}"
         if not len(split):
-            lacking = f" It needs {some(absent)}." if absent else ""
-            return f"{subject} has no images in {self.reader.root}.{lacking} {_how_to_get(self.definition)}"
+            lacking = f"lacks files for all {listed:,} of its images: {some(absent)}"
+            fault = lacking if absent else f"has no images in {self.reader.root}"
+            return f"{subject} {fault}. {_how_to_get(self.definition)}"
         if absent:
-            listed = len(self.listed(split.name))
             fault = f"lacks files for {listed - len(split):,} of its {listed:,} images: {some(absent)}"
         else:
             fault = f"has {len(split):,} images in {self.reader.root}, and should have {expected:,}"
@@ -188,7 +192,8 @@ class Dataset:
             f"so scores would be inflated. Remove them from one split, in {self.reader.root}."
         )
 
-    def _expected(self, name: str) -> int:
+    def expected(self, name: str) -> int:
+        """The size of the whole split."""
         sizes = {str(split): size for split, size in self.definition.splits.items()}
         return sizes.get(name, len(self.listed(name)))
 

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from segrepro.errors import InputError
 from segrepro.protocols import MAX_PIXELS
+from segrepro.readers._png import HEADER_BYTES, plain_png
 
 Colour = tuple[int, int, int]
 
@@ -20,6 +21,7 @@ if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
 
 _LOSSLESS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
 _UNLISTED = -1
+_WHITE = (255, 255, 255)
 
 
 def read_image(path: Path, *, upright: bool = True) -> np.ndarray:
@@ -47,11 +49,15 @@ def read_mask(path: Path, colours: Mapping[Colour, int] | None = None) -> np.nda
     """
     if path.suffix.lower() == ".npy":
         return as_ids(_read_npy(path), path, colours)
+    if not colours and (values := _read_plain_png(path)) is not None:
+        return values
     with _opened(path) as image:
         _refuse_inexact(image, path)
         pixels = np.asarray(image)
         if image.mode == "1":
-            pixels = (pixels.view(np.uint8) > 0).view(np.uint8) * np.uint8(255 if colours else 1)
+            pixels = (pixels.view(np.uint8) > 0).view(np.uint8) * np.uint8(
+                255 if _WHITE in (colours or ()) else 1
+            )
         elif image.mode == "P" and colours:
             return _palette_ids(pixels, image.getpalette() or [], colours, path)
     return as_ids(pixels, path, colours)
@@ -112,6 +118,15 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     with _reading(path), Image.open(path) as image:
         check_size(image.height, image.width, path)
         yield image
+
+
+def _read_plain_png(path: Path) -> np.ndarray | None:
+    with _reading(path), path.open("rb", buffering=0) as file:
+        header = file.read(HEADER_BYTES)
+        if not (png := plain_png(header)):
+            return None
+        check_size(png.height, png.width, path)
+        return png.decode(header + file.read())
 
 
 def _read_npy(path: Path) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from functools import reduce
 from importlib import import_module
+from pathlib import Path
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, unknown_name
@@ -22,7 +23,25 @@ FORMATS = {
 }
 
 
-def reader_class(definition: DatasetDefinition, name: str) -> type[Reader]:
+def recognise(root: Path) -> str:
+    """The format of a user's folder, from the files that only that format has."""
+    if (root / "gtFine").is_dir() or (root / "leftImg8bit").is_dir():
+        return "cityscapes"
+    if any((root / split / "_classes.csv").is_file() for split in ("train", "valid", "test")):
+        return "roboflow"
+    if (root / "SegmentationClass").is_dir() or (root / "SegmentationClassPNG").is_dir():
+        if (root / "labelmap.txt").is_file():
+            return "cvat"
+        if (root / "class_names.txt").is_file():
+            return "labelme"
+    return "folder"
+
+
+def reader_class(definition: DatasetDefinition, data: Path | None) -> type[Reader]:
+    name = definition.reader
+    if name == "auto":
+        root = definition.root or (data and Reader.locate(definition, data))
+        name = recognise(root) if root else "folder"
     where = f"{definition.source or definition.name}, reader"
     if name not in FORMATS and ":" not in name:
         raise unknown_name("format", name, [*FORMATS, "auto"], where)

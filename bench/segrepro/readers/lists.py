@@ -13,6 +13,7 @@ from segrepro.protocols import MAX_CLASSES, VOID
 from segrepro.readers.decode import Colour
 from segrepro.readers.lookup import default_void
 from segrepro.readers.pairing import MASK_SUFFIXES, normalised, some
+from segrepro.readers.palette import VOID_COLOUR
 
 MAX_FILE_ID = 2**24
 
@@ -62,6 +63,10 @@ def read_split_list(path: Path) -> tuple[str, ...]:
         del ids[0]
     _refuse_repeats(ids, "image", path)
     return tuple(ids)
+
+
+def names_void(name: str) -> bool:
+    return name.strip("_").lower() in _VOID_NAMES
 
 
 def _lines(path: Path) -> list[Line]:
@@ -180,8 +185,8 @@ def _class_list(entries: Sequence[_Entry], path: Path) -> ClassList:
     for file_id, entry in sorted(zip(ids, entries, strict=True), key=lambda item: item[0]):
         if not -1 <= file_id <= MAX_FILE_ID:
             raise InputError(f"{path}: the id {file_id} is outside -1 to {MAX_FILE_ID:,}. Renumber it.")
-        named_void = entry.name.strip("_").lower() in _VOID_NAMES
-        if file_id < 0 or (named_void and entry.file_id == default_void(len(entries) - 1)):
+        marked_void = entry.file_id == default_void(len(entries) - 1) or entry.colour == VOID_COLOUR
+        if file_id < 0 or (names_void(entry.name) and marked_void):
             file_ids[file_id] = VOID
         else:
             file_ids[file_id] = len(names)

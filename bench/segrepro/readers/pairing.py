@@ -2,9 +2,10 @@
 
 import os
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 from segrepro.errors import InputError
 
@@ -23,6 +24,11 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
+def is_picture(path: Path | None) -> TypeGuard[Path]:
+    """Whether a path names one picture, and not a container such as an HDF5 file."""
+    return path is not None and path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def normalised(name: str) -> str:
     """One spelling of accents: macOS stores them decomposed, and people type them composed."""
     return unicodedata.normalize("NFC", name)
@@ -38,18 +44,21 @@ def find_masks(folder: Path) -> dict[str, Path]:
 
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """The files at any depth, by relative stem (`city/frame1`), sorted. Two with one stem are refused."""
-    return by_stem(walk(folder, suffixes))
+    found, duplicates = by_stem(walk(folder, suffixes))
+    if duplicates:
+        raise InputError(first_few(duplicates))
+    return found
 
 
-def by_stem(files: Iterator[tuple[str, Path]]) -> dict[str, Path]:
+def by_stem(files: Iterable[tuple[str, Path]]) -> tuple[dict[str, Path], list[str]]:
+    """The files sorted by stem, and a message for each that repeats a stem."""
     found: dict[str, Path] = {}
     duplicates = []
     for stem, path in files:
         if found.setdefault(stem, path) is not path:
-            duplicates.append(" and ".join(sorted([str(found[stem]), str(path)])))
-    if duplicates:
-        raise InputError(f"These files name the same image: {some(sorted(duplicates))}. Keep one of each.")
-    return dict(sorted(found.items()))
+            both = " and ".join(sorted([str(found[stem]), str(path)]))
+            duplicates.append(f"{both} name the same image. Keep one.")
+    return dict(sorted(found.items())), sorted(duplicates)
 
 
 def walk(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[str, Path]]:
@@ -92,3 +101,8 @@ def some(items: Collection[object], most: int = 3) -> str:
     """The first few of `items`, for a message."""
     shown = ", ".join(map(str, list(items)[:most]))
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def first_few(faults: Sequence[str], most: int = 5) -> str:
+    """One message for several faults, a line each."""
+    return "\n".join([*faults[:most], *([f"And {len(faults) - most:,} more."] if len(faults) > most else [])])

@@ -98,6 +98,14 @@ class Reader:
         """(H, W, 3) uint8: disparity, height above the ground and angle with gravity."""
         raise NotImplementedError
 
+    def faults(self) -> Sequence[str]:
+        """Whatever else makes the dataset unusable. `data check` lists these, and other commands stop."""
+        return ()
+
+    def notes(self) -> Sequence[str]:
+        """What `data check` should tell the user about how the files were understood."""
+        return ()
+
     def _given(self, path: Path | None, kind: str) -> Path:
         if path is None:
             raise InputError(f"{self.definition.reader} must define {kind}_path() or {kind}().")

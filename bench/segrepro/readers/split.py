@@ -15,7 +15,7 @@ from segrepro.files import digest
 from segrepro.protocols import DEPTH_RANGE_MM, Modality
 from segrepro.readers.decode import is_rotated
 from segrepro.readers.objects import background_of, components, with_boxes
-from segrepro.readers.pairing import IMAGE_SUFFIXES
+from segrepro.readers.pairing import is_picture
 
 if TYPE_CHECKING:
     from segrepro.readers.dataset import Dataset
@@ -92,7 +92,7 @@ class Split:
         path = locate[kind](self.name, image_id) if kind in locate else None
         if path is None:
             return f"the {kind} of {self.dataset.name} {image_id}"
-        return str(path) if path.suffix.lower() in IMAGE_SUFFIXES else f"{path} ({image_id})"
+        return str(path) if path.stem == Path(image_id).name or is_picture(path) else f"{path} ({image_id})"
 
     def _sized(self, array: np.ndarray, kind: str, index: int) -> np.ndarray:
         """Hold each part of a sample to the size of the first one read, which costs no further reading."""
@@ -102,10 +102,10 @@ class Split:
             return array
         fix = "Export both at the same size."
         photo = self.dataset.reader.image_path(self.name, self.ids[index])
-        if size == (width, height) and photo and photo.suffix.lower() in IMAGE_SUFFIXES and is_rotated(photo):
+        if size == (width, height) and is_picture(photo) and is_rotated(photo):
             fix = (
                 "The photo has an EXIF rotation that its mask does not share. Turn the mask, or change "
-                "`upright` under [options] in the dataset's definition: false reads photos as they are stored."
+                "`upright` under [options] in the dataset's definition: false reads photos as stored."
             )
         raise InputError(
             f"Sizes differ: {self._where(kind, index)} is {width}×{height}, but "

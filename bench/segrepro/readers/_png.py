@@ -1,0 +1,64 @@
+"""The usual mask, a one-channel PNG, decoded straight into its array.
+
+`Image.open` spends about as long parsing and copying, under the GIL, as inflating. This hands the compressed
+rows to Pillow's own decoder, which releases it.
+"""
+
+import struct
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+HEADER_BYTES = 29
+
+_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_GREY, _PALETTE = 0, 3
+_MODES = {
+    (_GREY, 8): ("L", "L"),
+    (_PALETTE, 8): ("L", "L"),
+    (_PALETTE, 4): ("P", "P;4"),
+    (_PALETTE, 2): ("P", "P;2"),
+    (_PALETTE, 1): ("P", "P;1"),
+}
+
+
+@dataclass(frozen=True)
+class PlainPng:
+    width: int
+    height: int
+    mode: str
+    packing: str
+
+    def decode(self, contents: bytes) -> np.ndarray | None:
+        """The (H, W) uint8 values, or None for an animation. Raises ValueError for a damaged file."""
+        rows, start, view = [], 8, memoryview(contents)
+        while start + 12 <= len(contents):
+            length, kind = struct.unpack_from(">I4s", contents, start)
+            end = start + 8 + length
+            if kind == b"IEND":
+                break
+            if kind == b"acTL":
+                return None
+            if kind in (b"IHDR", b"IDAT") and view[end : end + 4] != zlib.crc32(
+                view[start + 4 : end]
+            ).to_bytes(4):
+                raise ValueError("a checksum fails")
+            if kind == b"IDAT":
+                rows.append(view[start + 8 : end])
+            start = end + 4
+        values = np.zeros((self.height, self.width), np.uint8)
+        image = Image.frombuffer(self.mode, (self.width, self.height), values, "raw", self.mode, 0, 1)
+        image.readonly = 0
+        image.frombytes(b"".join(rows), "zip", self.packing)
+        return values
+
+
+def plain_png(header: bytes) -> PlainPng | None:
+    if len(header) < HEADER_BYTES or not header.startswith(_START):
+        return None
+    width, height, bits, kind, _, _, interlaced = struct.unpack_from(">IIBBBBB", header, len(_START))
+    if interlaced or not width or not height or (kind, bits) not in _MODES:
+        return None
+    return PlainPng(width, height, *_MODES[kind, bits])

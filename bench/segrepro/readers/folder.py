@@ -1,0 +1,262 @@
+"""A folder of images and a folder of masks. The formats that annotation tools export build on it."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from segrepro.catalog.definitions import DatasetDefinition, Definition, Share, validated
+from segrepro.errors import InputError, MissingDataError
+from segrepro.protocols import VOID
+from segrepro.readers.decode import read_image, read_mask
+from segrepro.readers.layout import POOL, SPLIT_NAMES, Place, children, find_places, only, split_lists
+from segrepro.readers.lists import MAX_FILE_ID, ClassList, read_class_list, read_split_list
+from segrepro.readers.lookup import default_void
+from segrepro.readers.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, by_stem, some, walk
+from segrepro.readers.reader import Reader
+
+FileId = Annotated[int, Field(ge=-1, le=MAX_FILE_ID)]
+
+_CLASS_LISTS = (
+    *("classes.txt", "classes.csv", "class_names.txt", "class_dict.csv", "_classes.csv"),
+    *("labelmap.txt", "label_map.txt"),
+)
+_MASK_ENDINGS = ("_mask", "-mask", ".mask", "_label", "_labels", "_gt", "_seg", "_segmentation", "_L", ".jpg")
+_ENOUGH_BINARY_MASKS = 200
+
+
+class FolderOptions(Definition):
+    """docs/add-a-dataset.md explains each field."""
+
+    images: str | None = None
+    masks: str | None = None
+    mask_suffix: str | None = None
+    class_list: str | None = None
+    void: FileId | tuple[FileId, ...] | Literal["none"] | None = None
+    map: dict[FileId, FileId] = {}
+    val_share: Share = 0.2
+    split_seed: int = 0
+    upright: bool = True
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files of one place, by image id."""
+
+    images: dict[str, Path]
+    masks: dict[str, Path]
+    mask_suffix: str
+    duplicates: list[str]
+
+
+class Folder(Reader):
+    usual_void: ClassVar[tuple[int, ...]] = ()
+    """Ids that the format leaves unlabelled, besides 255."""
+
+    def __init__(self, definition: DatasetDefinition, root: Path) -> None:
+        super().__init__(definition, root)
+        self._where = definition.source or root
+        self.options = validated(FolderOptions, definition.options, f"{self._where}, [options]")
+        self.places = self.find_places()
+        if not self.places:
+            raise MissingDataError(
+                f"{root} holds no dataset in a known layout. Put photos in images/, masks of the same names "
+                "in masks/, and one class name a line in classes.txt. For a published dataset, give its "
+                "name from `segrepro data list`, with this folder as --data."
+            )
+        self._lists = split_lists(root)
+        self._found: dict[str, Found] = {}
+        self._number(self._chosen_classes())
+
+    def find_places(self) -> dict[str, Place]:
+        return find_places(self.root, self.options.images, self.options.masks)
+
+    def find_class_list(self) -> ClassList | None:
+        path = only(children(self.root, _CLASS_LISTS), "Keep one class list, or name it as `class_list`.")
+        return read_class_list(path) if path else None
+
+    def splits(self) -> tuple[str, ...]:
+        return ("train", "val") if self._undivided else self._given_splits
+
+    def ids(self, split: str) -> list[str]:
+        if not self._undivided:
+            return self._given_ids(split)
+        draws = {image_id: self._draw(image_id) for image_id in self._given_ids("train")}
+        share = self.options.val_share
+        held_out = {image_id for image_id, draw in draws.items() if draw < share}
+        if 0 < share < 1 and len(draws) > 1:
+            ranked = sorted(draws, key=draws.__getitem__)
+            held_out = (held_out | {ranked[0]}) - {ranked[-1]}
+        return [image_id for image_id in draws if (image_id in held_out) == (split == "val")]
+
+    def labelled(self, split: str) -> bool:
+        return split != "test" or not self.found(split).masks.keys().isdisjoint(self.ids(split))
+
+    def image_path(self, split: str, image_id: str) -> Path:
+        return self.found(split).images.get(image_id) or self.place(split).images / f"{image_id}.jpg"
+
+    def mask_path(self, split: str, image_id: str) -> Path:
+        found = self.found(split)
+        return found.masks.get(image_id) or self.place(split).masks / f"{image_id}{found.mask_suffix}.png"
+
+    def image(self, split: str, image_id: str) -> np.ndarray:
+        return read_image(self.image_path(split, image_id), upright=self.options.upright)
+
+    def faults(self) -> list[str]:
+        duplicates = [fault for key in self.places for fault in self.found(key).duplicates]
+        return [*duplicates, *self._binary_mask_faults]
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._undivided:
+            notes.append(
+                f"No validation split is given, so about {self.options.val_share:.0%} of the images, "
+                "chosen by a hash of their names, are held out as val."
+            )
+        used = {self.mask_path(split, image_id) for split in self.splits() for image_id in self.ids(split)}
+        if unused := [
+            path for key in self.places for path in self.found(key).masks.values() if path not in used
+        ]:
+            notes.append(f"{len(unused):,} masks are in no split's list: {some(unused)}.")
+        return notes
+
+    def place(self, split: str) -> Place:
+        return self.places[self._key(split)]
+
+    def found(self, split: str) -> Found:
+        key = self._key(split)
+        if key not in self._found:
+            self._found[key] = self.find_files(self.places[key])
+        return self._found[key]
+
+    def find_files(self, place: Place) -> Found:
+        images = list(walk(place.images, IMAGE_SUFFIXES)) if place.images.is_dir() else []
+        masks = list(walk(place.masks, MASK_SUFFIXES)) if place.masks.is_dir() else []
+        together = place.images == place.masks
+        suffix = self.options.mask_suffix
+        if suffix is None:
+            suffix = _usual_ending({stem for stem, _ in images}, [stem for stem, _ in masks], together)
+        masks = [(stem.removesuffix(suffix), path) for stem, path in masks if stem.endswith(suffix)]
+        if together:
+            # With no ending to tell them apart, a photo is a JPEG and its mask is not.
+            masks = [
+                (stem, path) for stem, path in masks if suffix or path.suffix.lower() in (".png", ".npy")
+            ]
+            taken = {path for _, path in masks}
+            images = [(stem, path) for stem, path in images if path not in taken]
+        (images_by_id, repeated_images), (masks_by_id, repeated_masks) = by_stem(images), by_stem(masks)
+        return Found(images_by_id, masks_by_id, suffix, repeated_images + repeated_masks)
+
+    def _key(self, split: str) -> str:
+        return split if split in self.places else POOL if POOL in self.places else "train"
+
+    @cached_property
+    def _given_splits(self) -> tuple[str, ...]:
+        shared = POOL in self.places or "train" in self.places
+        return tuple(name for name in SPLIT_NAMES if name in self.places or (shared and name in self._lists))
+
+    @property
+    def _undivided(self) -> bool:
+        return self._given_splits in ((), ("train",))
+
+    def _given_ids(self, split: str) -> list[str]:
+        found = self.found(split)
+        if split not in self._lists:
+            return sorted(found.images.keys() | found.masks.keys())
+        # A list may spell out the path to each file.
+        folder = f"/{self.place(split).images.name}/"
+        return [
+            name if name in found.images or name in found.masks else f"/{name}".split(folder)[-1].lstrip("/")
+            for name in read_split_list(self._lists[split])
+        ]
+
+    def _draw(self, image_id: str) -> float:
+        """A number in [0, 1) from the name alone, so that adding images moves no other between splits."""
+        hashed = hashlib.sha256(f"{self.options.split_seed} {image_id}".encode(errors="surrogateescape"))
+        return int.from_bytes(hashed.digest()[:6]) / 2**48
+
+    def _chosen_classes(self) -> ClassList:
+        named, names = self.options.class_list, self.definition.classes
+        listed = read_class_list(self.root / named) if named else self.find_class_list()
+        if listed and names in ((), listed.names):
+            return listed
+        if not names:
+            raise InputError(
+                f"{self.root} has no class list. Write {self.root / 'classes.txt'} with one name a line, "
+                "starting with the class whose id is 0. For a published dataset, give its name from "
+                "`segrepro data list`, with this folder as --data."
+            )
+        if len(set(names)) < len(names):
+            raise InputError(f"{self._where}, classes: a name appears twice. Give each class its own.")
+        if listed and not self.options.map:
+            raise InputError(
+                f"{self._where}, classes: {some(names)} differ from the class list in {self.root} "
+                f"({some(listed.names)}). Remove `classes`, or add a `map` from the masks' ids to them."
+            )
+        return ClassList(
+            names, {index: index for index in range(len(names))}, listed.colours if listed else None
+        )
+
+    def _number(self, listed: ClassList) -> None:
+        """Set the classes and the id of each: `map` applies once, and then void is picked out."""
+        void = self.options.void
+        self._void_assumed = void is None and 255 not in (*listed.file_ids, *self.options.map)
+        if void is None:
+            usual = (default_void(len(listed.names)), *self.usual_void)
+            void = tuple(file_id for file_id in usual if file_id not in listed.file_ids)
+        void_ids = (void,) if isinstance(void, int) else () if void == "none" else void
+        targets = listed.file_ids | dict.fromkeys(void_ids, VOID)
+        kept = sorted(set(targets.values()) - {VOID})
+        renumbered = {old: new for new, old in enumerate(kept)} | {VOID: VOID}
+        if unknown := [target for target in self.options.map.values() if target not in targets]:
+            raise InputError(f"{self._where}, [options], map: {some(unknown)} is neither a class nor void.")
+        # Mapped ids come first, since they are the ones in the files.
+        sources = self.options.map | {own: own for own in targets if own not in self.options.map}
+        self.file_ids = {source: renumbered[targets[target]] for source, target in sources.items()}
+        self.classes = tuple(listed.names[index] for index in kept)
+        self.colours = listed.colours
+        if len(self.classes) < 2:
+            raise InputError(
+                f"{self._where} has fewer than two classes, so any prediction would be perfect. "
+                "List the background as a class too."
+            )
+
+    @cached_property
+    def _binary_mask_faults(self) -> list[str]:
+        """Masks of 0 and 255 alone would read as background and void, so an empty prediction scores 100."""
+        if not self._void_assumed or len(self.classes) > 255:
+            return []
+        binary = []
+        for path in (path for key in self.places for path in self.found(key).masks.values()):
+            with suppress(InputError):
+                ids = read_mask(path, self.colours)
+                if ((ids != 0) & (ids != 255)).any():
+                    return []
+                binary += [path] if ids.any() else []
+            if len(binary) == _ENOUGH_BINARY_MASKS:
+                break
+        if not binary:
+            return []
+        first, second = self.classes[:2]
+        return [
+            f'Masks such as {binary[0]} hold only 0 and 255, and 255 could mean "{second}" or void. Number '
+            f"the lines of the class list: `0,{first}` and `255,{second}`, or `0,{first}`, `1,{second}` and "
+            "`255,void`. Or, under [options] in a definition, set `map = { 255 = 1 }` or `void = 255`."
+        ]
+
+
+def _usual_ending(images: set[str], masks: list[str], together: bool) -> str:
+    """What masks add to their images' names: the usual ending that pairs the most, or nothing."""
+    exact = 0 if together else sum(stem in images for stem in masks)
+    if exact == len(masks):
+        return ""
+    paired = {"": exact} | {
+        ending: sum(stem.endswith(ending) and stem.removesuffix(ending) in images for stem in masks)
+        for ending in _MASK_ENDINGS
+    }
+    return max(paired, key=paired.__getitem__)

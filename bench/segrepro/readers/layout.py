@@ -1,0 +1,97 @@
+"""Finds the image folders, mask folders and lists of a user's dataset by their usual names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from segrepro.errors import InputError
+
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+POOL = "all"
+"""Stands for a split's name where the folders are not divided into splits."""
+
+_IMAGES = ("images", "image", "imgs", "img", "img_dir", "jpegimages", "rgb", "photos")
+_MASKS = ("masks", "mask", "segmentationclass", "ann_dir", "labels", "label", "annotations", "annot", "gt")
+_LIST_FOLDERS = (".", "splits", "ImageSets/Segmentation")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the images and masks of one split are, or should be."""
+
+    images: Path
+    masks: Path
+
+
+def children(folder: Path, names: Iterable[str]) -> list[Path]:
+    """What the folder holds under any of these lower-case names, in either case, in their order."""
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [entry for name in names for entry in entries if entry.name.lower() == name]
+
+
+def only(candidates: list[Path], fix: str) -> Path | None:
+    if len(candidates) > 1:
+        raise InputError(f"Both {candidates[0]} and {candidates[1]} could be meant. {fix}")
+    return candidates[0] if candidates else None
+
+
+def split_folders(folder: Path) -> dict[str, Path]:
+    found = {split: _folder(folder, names) for split, names in SPLIT_NAMES.items()}
+    return {split: path for split, path in found.items() if path}
+
+
+def split_lists(root: Path) -> dict[str, Path]:
+    found = {}
+    for split, names in SPLIT_NAMES.items():
+        files = [name + extension for name in names for extension in (".txt", ".csv")]
+        lists = [path for folder in _LIST_FOLDERS for path in children(root / folder, files)]
+        if path := only(lists, "Keep one list for each split."):
+            found[split] = path
+    return found
+
+
+def find_places(root: Path, images: str | None, masks: str | None) -> dict[str, Place]:
+    """The places of each split, or of POOL. `images` and `masks` replace the usual folder names."""
+    if place := _place(root, images, masks):
+        return divided(place)
+    places = {}
+    for split, folder in split_folders(root).items():
+        beside = _folder(root, _joined(SPLIT_NAMES[split], _MASKS))
+        places[split] = _place(folder, images, masks) or Place(folder, beside or folder)
+    for split, names in SPLIT_NAMES.items():
+        if split not in places and (folder_of_images := _folder(root, _joined(names, _IMAGES))):
+            folder_of_masks = _folder(root, _joined(names, _MASKS))
+            places[split] = Place(folder_of_images, folder_of_masks or root / f"{split}_masks")
+    return places
+
+
+def divided(place: Place) -> dict[str, Place]:
+    """The place of each split where its folders have subfolders such as train/, or else of POOL."""
+    images, masks = split_folders(place.images), split_folders(place.masks)
+    return {
+        split: Place(images.get(split, place.images / split), masks.get(split, place.masks / split))
+        for split in SPLIT_NAMES
+        if split in images or split in masks
+    } or {POOL: place}
+
+
+def _place(folder: Path, images: str | None, masks: str | None) -> Place | None:
+    found_images = folder / images if images else _folder(folder, _IMAGES)
+    found_masks = folder / masks if masks else _folder(folder, _MASKS)
+    place = Place(found_images or folder / _IMAGES[0], found_masks or folder / _MASKS[0])
+    return place if place.images.is_dir() or place.masks.is_dir() else None
+
+
+def _folder(parent: Path, names: Iterable[str]) -> Path | None:
+    return only(
+        [path for path in children(parent, names) if path.is_dir()],
+        "Rename one, or set `images` and `masks` under [options] in a dataset definition.",
+    )
+
+
+def _joined(splits: Iterable[str], kinds: Iterable[str]) -> list[str]:
+    return [split + joint + kind for split in splits for kind in kinds for joint in ("_", "-", "")]
