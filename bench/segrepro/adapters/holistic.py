@@ -1,0 +1,132 @@
+"""The holistic paper's four models: FCN+ and DilatedNet+, each with and without holistic filtering."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from segrepro.adapters.base import TorchAdapter, pixel_loss
+from segrepro.adapters.parameters import checked
+from segrepro.errors import InputError
+from segrepro.networks.grids import cell_count
+from segrepro.networks.holistic import (
+    certain_logits,
+    classes_in_cells,
+    holistic_filter,
+    patch_loss,
+    patch_targets,
+)
+from segrepro.networks.plus import Classifier, PlusNetwork
+from segrepro.networks.trunks import STAGES, build_trunk
+from segrepro.protocols import Batch, Prediction
+
+
+class Plus(TorchAdapter):
+    """FCN+, or with `dilated` DilatedNet+."""
+
+    @checked
+    def __init__(
+        self,
+        classes: int,
+        pretrained: bool,
+        *,
+        dilated: bool = False,
+        trunk: str = "resnet152",
+        trunk_path: str = "",
+        head_channels: PositiveInt = 512,
+        frozen_stages: Annotated[int, Field(ge=0, le=STAGES)] = 0,
+    ) -> None:
+        features = build_trunk(trunk, dilated=dilated, pretrained=pretrained, path=trunk_path)
+        features.freeze(frozen_stages)
+        super().__init__(*features.statistics)
+        self.network = PlusNetwork(features, classes, head_channels)
+        self.settings = {"trunk": features.name}
+
+    def trunks(self) -> list[nn.Module]:
+        return [self.network.trunk]
+
+    def predict(self, images: Tensor) -> Prediction:
+        scores, _ = self.network(self.normalise(images))
+        return Prediction({"main": scores})
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        scores, _ = self.network(self.normalise(batch.images))
+        return {"pixel": pixel_loss(scores, batch)}
+
+
+class Holistic(Plus):
+    """The same network, filtered by a patch network's image labels, or with `oracle` by the true ones."""
+
+    @checked
+    def __init__(
+        self,
+        classes: int,
+        pretrained: bool,
+        *,
+        dilated: bool = False,
+        trunk: str = "resnet152",
+        trunk_path: str = "",
+        head_channels: int = 512,
+        frozen_stages: int = 0,
+        patch_size: PositiveInt = 224,
+        patch_weight: NonNegativeFloat | Literal["balanced"] = "balanced",
+        filter_after_upsampling: bool = False,
+        oracle: bool = False,
+    ) -> None:
+        super().__init__(
+            classes,
+            pretrained,
+            dilated=dilated,
+            trunk=trunk,
+            trunk_path=trunk_path,
+            head_channels=head_channels,
+            frozen_stages=frozen_stages,
+        )
+        self.classes = classes
+        self.patch_size = patch_size
+        self.patch_stride = self.network.trunk.strides[-1]
+        # The pixel loss starts at ln C and the patch loss at ln 2, so log2 C makes them equal.
+        self.patch_weight = math.log2(classes) if patch_weight == "balanced" else patch_weight
+        self.filter_after_upsampling = filter_after_upsampling
+        self.oracle = oracle
+        if not oracle:
+            # Built last, so that under one seed the other weights equal the baseline's.
+            self.patch_network = Classifier(self.network.trunk.channels[-1], head_channels, classes)
+
+    def predict(self, images: Tensor) -> Prediction:
+        if self.oracle:
+            raise InputError(
+                "This model was built with oracle = true, so it needs each image's true classes. "
+                "Evaluate it on labelled images with --set oracle=true."
+            )
+        scores, _, label_logits = self._both_branches(images)
+        return Prediction({"main": scores}, label_logits)
+
+    def predict_knowing(self, images: Tensor, present: Tensor) -> Prediction:
+        scores, _ = self.network(self.normalise(images))
+        return Prediction({"main": self._filtered(scores, certain_logits(present), images)})
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        if self.oracle:
+            present = classes_in_cells(batch.labels, self.classes, batch.labels.shape[1:])[:, 0, 0]
+            return {"pixel": pixel_loss(self.predict_knowing(batch.images, present).scores["main"], batch)}
+        scores, patches, _ = self._both_branches(batch.images)
+        targets = patch_targets(batch.labels, self.classes, self.patch_stride, self.patch_size)
+        # Some trunks round their sizes down, and so have no cell for the last few pixels.
+        targets = targets[..., : patches.shape[-2], : patches.shape[-1]]
+        return {"pixel": pixel_loss(scores, batch), "patch": self.patch_weight * patch_loss(patches, targets)}
+
+    def _both_branches(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The filtered scores, the classification map and the label logits."""
+        scores, features = self.network(self.normalise(images))
+        height, width = (cell_count(side, self.patch_stride) for side in images.shape[-2:])
+        patches = self.patch_network(features)[..., :height, :width]
+        label_logits = patches.amax((2, 3))
+        return self._filtered(scores, label_logits, images), patches, label_logits
+
+    def _filtered(self, scores: Tensor, label_logits: Tensor, images: Tensor) -> Tensor:
+        if self.filter_after_upsampling:
+            scores = F.interpolate(scores, images.shape[-2:], mode="bilinear")
+        return holistic_filter(scores, label_logits)

@@ -1,0 +1,33 @@
+"""FCN+ and DilatedNet+ (Hu et al., Appendix A): a non-linear pixel classifier on each map of a trunk."""
+
+from torch import Tensor, nn
+
+from segrepro.networks.grids import fuse, pad_small, span_image
+from segrepro.networks.layers import Scorer
+from segrepro.networks.trunks import Trunk
+
+
+class Classifier(nn.Sequential):
+    """The non-linear pixel classifier. The patch network has the same three layers."""
+
+    def __init__(self, in_channels: int, channels: int, classes: int) -> None:
+        super().__init__(
+            nn.Conv2d(in_channels, channels, 3, padding=2, dilation=2),
+            nn.ReLU(inplace=True),
+            Scorer(channels, classes),
+        )
+
+
+class PlusNetwork(nn.Module):
+    """DilatedNet+ on a dilated trunk, and FCN+ on any other."""
+
+    def __init__(self, trunk: Trunk, classes: int, head_channels: int) -> None:
+        super().__init__()
+        self.trunk = trunk
+        self.heads = nn.ModuleList(Classifier(inputs, head_channels, classes) for inputs in trunk.channels)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores at stride 8, and the trunk's last map."""
+        maps = self.trunk(pad_small(images))
+        scores = fuse([head(features) for head, features in zip(self.heads, maps, strict=True)])
+        return span_image(scores, images.shape[-2:], self.trunk.strides[0]), maps[-1]
