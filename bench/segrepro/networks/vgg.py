@@ -75,6 +75,8 @@ class FullyConnected(nn.Sequential):
             nn.Dropout(dropout),
         )
         self.channels = channels
+        self.lost_cells = 0 if padded else dilation * (kernel // 2)
+        """How many cells the map loses on each side."""
 
 
 @torch.no_grad()
