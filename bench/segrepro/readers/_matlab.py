@@ -1,4 +1,4 @@
-"""Arrays from MATLAB files of version 7 or earlier."""
+"""Arrays from MATLAB files. scipy reads those up to version 7; version 7.3 is HDF5."""
 
 from pathlib import Path
 
@@ -24,3 +24,24 @@ def read_matrix(path: Path, name: str) -> np.ndarray:
     if not isinstance(value, np.ndarray):
         raise InputError(f"{path} holds no array named {name}. Replace it with the dataset's own copy.")
     return np.ascontiguousarray(as_ids(value, path))
+
+
+def read_frame(path: Path, name: str, index: int) -> np.ndarray:
+    """What MATLAB calls `name(:, :, index + 1)`, or the same with colours, from a version 7.3 file."""
+    import h5py
+
+    try:
+        # A handle for each read is safe across threads and forks. Read-only network disks refuse locks.
+        with h5py.File(path, "r", locking=False) as file:
+            frames = file.get(name)
+            if not isinstance(frames, h5py.Dataset) or frames.ndim < 3 or not 0 <= index < len(frames):
+                raise InputError(
+                    f"{path} has no frame {index + 1} of {name}. Replace it with the dataset's own copy."
+                )
+            # MATLAB is column-major, so HDF5 lists its axes in reverse.
+            return frames[index].T
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: it is damaged, cut short or not a version 7.3 MAT-file ({error}). "
+            "Replace it with the dataset's own copy."
+        ) from error
