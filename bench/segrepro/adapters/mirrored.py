@@ -1,0 +1,101 @@
+"""Light-DCNN and DeconvNet, which warp every image to one size."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from segrepro.adapters.base import TorchAdapter, pixel_loss
+from segrepro.adapters.parameters import checked
+from segrepro.adapters.warping import warp
+from segrepro.errors import InputError
+from segrepro.networks.mirrored import MirroredVGG
+from segrepro.networks.vgg import FC6_KERNEL, load_imagenet
+from segrepro.protocols import Batch, Prediction
+
+InputSize = Annotated[int, Field(ge=32, le=4096)]
+
+
+class LightDCNN(TorchAdapter):
+    """The paper's four ideas are `inherit`, no `fully_connected`, decoder `batch_norm` and `hierarchical`.
+
+    `heads` counts the decoder's stages: 3 end at stride 4, and 5 at the input's own size.
+    """
+
+    @checked
+    def __init__(
+        self,
+        classes: int,
+        pretrained: bool,
+        *,
+        inherit: bool = True,
+        fully_connected: bool = False,
+        batch_norm: Literal["decoder", "both", "none"] = "decoder",
+        hierarchical: bool = True,
+        heads: Literal[3, 5] = 3,
+        input_size: InputSize = 224,
+        width: PositiveFloat = 1.0,
+        trunk_path: str = "",
+    ) -> None:
+        super().__init__()
+        self.input_size = input_size
+        self.network = MirroredVGG(
+            classes,
+            width=width,
+            input_size=input_size,
+            stages=heads,
+            hierarchical=hierarchical,
+            fully_connected=fully_connected,
+            encoder_norm=batch_norm == "both",
+            decoder_norm=batch_norm != "none",
+        )
+        self._normalises_one_cell = fully_connected and batch_norm == "both" and input_size <= 32 * FC6_KERNEL
+        if pretrained:
+            load_imagenet(self.network.encoder, self.network.fully_connected, trunk_path)
+        if inherit:
+            self.network.inherit()
+
+    def trunks(self) -> list[nn.Module]:
+        return [part for part in (self.network.encoder, self.network.fully_connected) if part is not None]
+
+    def predict(self, images: Tensor) -> Prediction:
+        return Prediction(self._scores(images))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {head: pixel_loss(scores, batch) for head, scores in self._scores(batch.images).items()}
+
+    def _scores(self, images: Tensor) -> dict[str, Tensor]:
+        if len(images) == 1 and self._normalises_one_cell and self.network.fully_connected[1].training:
+            raise InputError(
+                "Batch normalisation after fc6 cannot train on one image at a time. "
+                "Use --set batch_size=2 or more."
+            )
+        return self.network(self.normalise(warp(images, (self.input_size, self.input_size))))
+
+
+class DeconvNet(LightDCNN):
+    """The full mirror, with none of Light-DCNN's four ideas."""
+
+    @checked
+    def __init__(
+        self,
+        classes: int,
+        pretrained: bool,
+        *,
+        input_size: int = 224,
+        width: float = 1.0,
+        trunk_path: str = "",
+    ) -> None:
+        super().__init__(
+            classes,
+            pretrained,
+            inherit=False,
+            fully_connected=True,
+            batch_norm="both",
+            hierarchical=False,
+            heads=5,
+            input_size=input_size,
+            width=width,
+            trunk_path=trunk_path,
+        )

@@ -1,0 +1,125 @@
+"""VGG-16 followed by its mirror image: Light-DCNN (Wang et al., 2.2) and DeconvNet (Noh et al.)."""
+
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from segrepro.networks.grids import cell_count, span_image
+from segrepro.networks.layers import Scorer
+from segrepro.networks.vgg import FC6_KERNEL, FC_CHANNELS, VGG16, FullyConnected, narrowed
+
+STRIDES = (16, 8, 4, 2, 1)
+"""Of the decoder's stages, in the order they run."""
+
+_FC_STRIDE = 32
+
+
+class MirroredVGG(nn.Module):
+    """The decoder undoes the last `stages` of the encoder, layer by layer, unpooling with its indices.
+
+    With `hierarchical`, every stage has a head, and without it only the last. `fully_connected` puts
+    pool5, fc6, fc7 and their way back between the halves; fc6 shrinks to fit an `input_size` under 224.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        *,
+        width: float,
+        input_size: int,
+        stages: int,
+        hierarchical: bool,
+        fully_connected: bool,
+        encoder_norm: bool,
+        decoder_norm: bool,
+    ) -> None:
+        super().__init__()
+        self.encoder = VGG16(width, norm=encoder_norm)
+        self.fully_connected: FullyConnected | None = None
+        if fully_connected:
+            self.fully_connected = FullyConnected(
+                self.encoder.channels[-1],
+                narrowed(FC_CHANNELS, width),
+                kernel=min(FC6_KERNEL, cell_count(input_size, _FC_STRIDE)),
+                padded=False,
+                norm=encoder_norm,
+                dropout=0.0,
+            )
+            self.fc_decoder = _mirror(_convolutions(self.fully_connected)[:1], decoder_norm)
+
+        self.decoder = nn.ModuleDict()
+        self.heads = nn.ModuleDict()
+        for stride, stage in islice(zip(STRIDES, reversed(self.encoder.stages), strict=True), stages):
+            # A strict mirror would end in the image's three channels, too few to classify from.
+            mirror = _mirror(_convolutions(stage), decoder_norm, keep_channels=stride == 1)
+            self.decoder[f"stride{stride}"] = mirror
+            if hierarchical or len(self.decoder) == stages:
+                self.heads[f"stride{stride}"] = Scorer(_convolutions(mirror)[-1].out_channels, classes)
+
+    @torch.no_grad()
+    def inherit(self) -> None:
+        """Start each deconvolution from a copy of the weights it mirrors, which makes it their adjoint."""
+        pairs = list(zip(reversed(self.encoder.stages), self.decoder.values(), strict=False))
+        if self.fully_connected is not None:
+            pairs.append((self.fully_connected[:1], self.fc_decoder))
+        for stage, mirror in pairs:
+            for source, target in zip(reversed(_convolutions(stage)), _convolutions(mirror), strict=True):
+                if source.weight.shape == target.weight.shape:
+                    target.weight.copy_(source.weight)
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Each head's scores, finest first."""
+        features, poolings = self.encoder.stages[0](images), []
+        for stage in islice(self.encoder.stages, 1, None):
+            features, pooling = _pool(features)
+            poolings.append(pooling)
+            features = stage(features)
+        if self.fully_connected is not None:
+            features, pooling = _pool(features)
+            features = _unpool(self.fc_decoder(self.fully_connected(features)), *pooling)
+
+        scores = {}
+        for stride, (name, mirror) in zip(STRIDES, self.decoder.items(), strict=False):
+            if stride != STRIDES[0]:
+                features = _unpool(features, *poolings.pop())
+            features = mirror(features)
+            if name in self.heads:
+                scores[name] = span_image(self.heads[name](features), images.shape[-2:], stride)
+        return dict(reversed(scores.items()))
+
+
+class _Deconvolution(nn.ConvTranspose2d):
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=0.01)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+
+def _mirror(convolutions: list[Any], norm: bool, keep_channels: bool = False) -> nn.Sequential:
+    layers = nn.Sequential()
+    for layer in reversed(convolutions):
+        channels = layer.out_channels if keep_channels else layer.in_channels
+        layers.append(_Deconvolution(layer.out_channels, channels, layer.kernel_size, padding=layer.padding))
+        if norm:
+            layers.append(nn.BatchNorm2d(channels))
+        layers.append(nn.ReLU(inplace=True))
+    return layers
+
+
+def _convolutions(layers: nn.Module) -> list[Any]:
+    return [layer for layer in layers.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)]
+
+
+def _pool(features: Tensor) -> tuple[Tensor, tuple[Tensor, torch.Size]]:
+    pooled, indices = F.max_pool2d(features, 2, ceil_mode=True, return_indices=True)
+    return pooled, (indices, features.shape[-2:])
+
+
+def _unpool(features: Tensor, indices: Tensor, size: torch.Size) -> Tensor:
+    # The CPU's autocast would copy to float32 and back, for an operation that only moves values.
+    with torch.autocast("cpu", enabled=False):
+        unpooled = F.max_unpool2d(features, indices, 2, output_size=list(size))
+    return unpooled.contiguous(memory_format=torch.channels_last)
