@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from segrepro.errors import InputError
-from segrepro.kernels._crf.geometry import GaussianKernel
+from segrepro.kernels._crf.geometry import GaussianKernel, Kernels
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -43,8 +43,8 @@ def dense_crf(
     Returns (C, H, W) float32: an array, or a tensor on the device of `probabilities` if that is one.
 
     The spatial kernel smooths over `spatial_sigma` pixels. The bilateral kernel reaches `bilateral_sigma`
-    pixels, among colours within `colour_sigma` levels. `threads` defaults to numba's count, and never
-    changes the result.
+    pixels, among colours within `colour_sigma` levels. `threads` defaults to numba's count for an array and
+    to torch's for a tensor, and never changes the result.
     """
     _check_count("iterations", iterations, least=0)
     if threads is not None:
@@ -60,22 +60,34 @@ def dense_crf(
         GaussianKernel.over(size, bilateral_weight, bilateral_sigma, colour_sigma),
     )
 
-    if _is_tensor(prior) and prior.is_cuda:
-        from segrepro.kernels._crf import device
+    if not _is_tensor(prior):
+        return _on_cpu(colours, prior, kernels, iterations, threads)
 
-        prior = prior.detach().float()
-        _check_values(prior)
-        return device.infer(colours, prior, kernels, iterations)
+    import torch
 
+    prior = prior.detach().float()
+    if not prior.is_cuda:
+        threads = threads or torch.get_num_threads()
+        refined = _on_cpu(colours, prior.numpy(force=True), kernels, iterations, threads)
+        return torch.from_numpy(refined).to(prior.device)
+
+    from segrepro.kernels._crf import device
+
+    _check_values(prior)
+    return device.infer(colours, prior, kernels, iterations)
+
+
+def _on_cpu(
+    image: Any, probabilities: np.ndarray, kernels: Kernels, iterations: int, threads: int | None
+) -> np.ndarray:
     from segrepro.kernels._crf import cpu
 
-    tensor = prior if _is_tensor(prior) else None
+    # Infinities and overflows end in an InputError, which says more than NumPy's warning.
     with np.errstate(over="ignore", invalid="ignore"):
-        prior = np.asarray(prior, np.float32) if tensor is None else tensor.float().numpy(force=True)
-        _check_values(prior)
-    colours = colours.numpy(force=True) if _is_tensor(colours) else colours
-    refined = cpu.infer(colours, prior, kernels, iterations, threads)
-    return refined if tensor is None else sys.modules["torch"].from_numpy(refined).to(tensor.device)
+        probabilities = probabilities.astype(np.float32, copy=False)
+        _check_values(probabilities)
+    colours = image.numpy(force=True) if _is_tensor(image) else image
+    return cpu.infer(colours, probabilities, kernels, iterations, threads)
 
 
 def _is_tensor(value: object) -> bool:

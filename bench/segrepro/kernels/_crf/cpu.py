@@ -3,34 +3,51 @@
 Classes lie in *blocks* of one SIMD vector each. An iteration has two stages: each band of the image slices,
 takes the softmax and splats in one sweep, then each block is blurred. The beliefs are stored only at the end.
 
-The threads are Python's, running compiled code without the GIL. Numba's own pool is unsafe to enter from
-several threads unless TBB or OpenMP is installed, and its OpenMP can clash with torch's.
+The threads are Python's, started for each call, and run compiled code without the GIL. That needs no torch,
+and unlike an OpenMP pool it is safe in a forked worker.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, product
+from typing import Any
 
 import numba
 import numpy as np
 
-from segrepro.kernels._crf import lanes
-from segrepro.kernels._crf.geometry import GaussianKernel
-from segrepro.kernels._crf.lattice import Each, Lattice, compiled
+from segrepro.kernels._crf.geometry import Kernels
+from segrepro.kernels._crf.lattice import Each, Lattice
+from segrepro.kernels._crf.rows import LOOKAHEAD, prefetch, table
+from segrepro.kernels._lanes import (
+    LANES,
+    exp2,
+    kernel,
+    largest,
+    load,
+    maximum,
+    multiply_add,
+    padded,
+    splat,
+    store,
+    subroutine,
+    total,
+)
 
 MOST_BANDS = 8
 BAND_PIXELS = 32_768
 # Small enough that a tile's scores stay in cache between the steps of the softmax.
-TILE_PIXELS = 64
+TILE_PIXELS = 200
 SPATIAL_CORNERS, BILATERAL_CORNERS = 3, 6
+LOG2_E = math.log2(math.e)
 
-# A lattice's (copies or vertices, weights) for a band, and its values for every block.
+# A band's indices into a lattice, their weights, and the values that they index, for every block.
 Links = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def infer(
     image: np.ndarray,
     probabilities: np.ndarray,
-    kernels: tuple[GaussianKernel, GaussianKernel],
+    kernels: Kernels,
     iterations: int,
     threads: int | None,
 ) -> np.ndarray:
@@ -52,51 +69,46 @@ def infer(
 def _mean_field(
     image: np.ndarray,
     probabilities: np.ndarray,
-    kernels: tuple[GaussianKernel, GaussianKernel],
+    kernels: Kernels,
     iterations: int,
     bands: list[slice],
     each: Each,
 ) -> np.ndarray:
-    lattices = [Lattice.build(image, kernel, bands, each) for kernel in kernels]
-    blocks = -(-len(probabilities) // lanes.WIDTH)
-    splatted = [lanes.zeros(blocks, len(lattice.originals)) for lattice in lattices]
-    blurred = [lanes.zeros(blocks, lattice.neighbours.shape[1]) for lattice in lattices]
-    spare = [lanes.zeros(blocks, lattice.neighbours.shape[1]) for lattice in lattices]
-    priors = each(lambda band: _logarithms(probabilities[:, band], blocks), bands)
-    beliefs = np.empty(probabilities.shape, np.float32)
+    classes, pixels = probabilities.shape
+    blocks = padded(classes) // LANES
+    spatial, bilateral = lattices = [Lattice.build(image, one, blocks, bands, each) for one in kernels]
+    prior, beliefs = table(blocks, pixels), np.empty((classes, pixels), np.float32)
+    each(lambda band: _take_logarithms(probabilities[:, band], prior[:, band]), bands)
 
-    def sweep(index: int, last: bool) -> None:
-        band = bands[index]
-        sources = [(one.vertices[band], one.weights[band], blurred[at]) for at, one in enumerate(lattices)]
-        targets = [(one.copies[band], one.weights[band], splatted[at]) for at, one in enumerate(lattices)]
-        tile, scale = lanes.zeros(blocks, TILE_PIXELS), lanes.zeros(TILE_PIXELS)
-        _sweep(priors[index], *sources, *targets, tile, scale, last, beliefs, band.start)
-
-    def blur(task: tuple[int, int]) -> None:
-        at, block = task
-        lattices[at].blur(splatted[at][block], blurred[at][block], spare[at][block])
+    def sweep(band: slice, last: bool = False) -> None:
+        sources = [(one.vertices[band], one.weights[band], one.blurred) for one in lattices]
+        targets = [(one.copies[band], one.weights[band], one.splatted) for one in lattices]
+        tile, scale = table(blocks, TILE_PIXELS), table(TILE_PIXELS)
+        _sweep(prior, band.start, band.stop - band.start, *sources, *targets, tile, scale, last, beliefs)
 
     for _ in range(iterations):
-        each(lambda index: sweep(index, last=False), range(len(bands)))
-        # The bilateral lattice is the larger, so it starts first.
-        each(blur, product((1, 0), range(blocks)))
-    each(lambda index: sweep(index, last=True), range(len(bands)))
+        each(sweep, bands)
+        # The larger lattice starts first, so that the threads finish together.
+        each(lambda task: Lattice.blur(*task), product((bilateral, spatial), range(blocks)))
+    each(lambda band: sweep(band, last=True), bands)
     return beliefs
 
 
-def _logarithms(probabilities: np.ndarray, blocks: int) -> np.ndarray:
-    """(C, pixels) to (blocks, pixels, WIDTH). Lanes past the last class are impossible classes."""
-    logarithms = lanes.zeros(blocks, probabilities.shape[1])
-    for block, out in enumerate(logarithms):
-        classes = probabilities[block * lanes.WIDTH : (block + 1) * lanes.WIDTH]
-        out[:, : len(classes)] = classes.T
-    with np.errstate(divide="ignore"):
-        return np.log(logarithms, out=logarithms)
+def _take_logarithms(probabilities: np.ndarray, prior: np.ndarray) -> None:
+    """From (C, pixels) into (blocks, pixels, LANES). Lanes past the last class hold impossible classes."""
+    prior[-1].fill(0)
+    for block, rows in enumerate(prior):
+        classes = probabilities[block * LANES : (block + 1) * LANES]
+        rows[:, : len(classes)] = classes.T
+        with np.errstate(divide="ignore"):
+            np.log(rows, out=rows)
 
 
-@compiled
+@kernel
 def _sweep(
     prior: np.ndarray,
+    first_pixel: int,
+    pixels: int,
     spatial_source: Links,
     bilateral_source: Links,
     spatial_target: Links,
@@ -105,63 +117,65 @@ def _sweep(
     scale: np.ndarray,
     last: bool,
     beliefs: np.ndarray,
-    first_pixel: int,
 ) -> None:
     """Update a band's beliefs from the blurred values, then splat them or, the last time, write them out."""
-    blocks, pixels = prior.shape[0], prior.shape[1]
+    blocks = len(prior)
     for start in range(0, pixels, TILE_PIXELS):
         count = min(TILE_PIXELS, pixels - start)
         for block in range(blocks):
             for at in range(count):
-                score = lanes.load(prior, block * pixels + start + at)
-                score = score + _slice(spatial_source, SPATIAL_CORNERS, block, start + at)
-                score = score + _slice(bilateral_source, BILATERAL_CORNERS, block, start + at)
-                lanes.store(tile, block * TILE_PIXELS + at, score)
-        _exponentiate(tile, count, scale)
+                prefetch(prior, block * prior.shape[1] + first_pixel + start + at + LOOKAHEAD)
+                score = load(prior, (block, first_pixel + start + at, 0))
+                score = _slice(spatial_source, SPATIAL_CORNERS, block, start + at, score)
+                score = _slice(bilateral_source, BILATERAL_CORNERS, block, start + at, score)
+                store(tile, (block, at, 0), score)
+        _softmax(tile, count, scale)
         if last:
             for label in range(len(beliefs)):
-                block, lane = label // lanes.WIDTH, label % lanes.WIDTH
+                block, lane = label // LANES, label % LANES
                 for at in range(count):
                     beliefs[label, first_pixel + start + at] = tile[block, at, lane] * scale[at, 0]
             continue
         for block in range(blocks):
             for at in range(count):
-                belief = lanes.load(tile, block * TILE_PIXELS + at) * lanes.load(scale, at)
+                belief = load(tile, (block, at, 0)) * load(scale, (at, 0))
                 _splat(spatial_target, SPATIAL_CORNERS, block, start + at, belief)
                 _splat(bilateral_target, BILATERAL_CORNERS, block, start + at, belief)
 
 
-@numba.njit(error_model="numpy", forceinline=True)
-def _slice(source: Links, corners: int, block: int, pixel: int) -> lanes.Lanes:
+@subroutine
+def _slice(source: Links, corners: int, block: int, pixel: int, score: Any) -> Any:
     vertices, weights, values = source
-    message = lanes.spread(0)
+    now, later = np.uint64(pixel), np.uint64(min(pixel + LOOKAHEAD, len(weights) - 1))
     for corner in range(corners):
-        value = lanes.load(values, block * values.shape[1] + vertices[np.uint64(pixel), corner])
-        message = message + value * lanes.spread(weights[np.uint64(pixel), corner])
-    return message
+        prefetch(values, block * values.shape[1] + vertices[later, corner])
+        value = load(values, (block, vertices[now, corner], 0))
+        score = multiply_add(value, splat(weights[now, corner]), score)
+    return score
 
 
-@numba.njit(error_model="numpy", forceinline=True)
-def _splat(target: Links, corners: int, block: int, pixel: int, belief: lanes.Lanes) -> None:
+@subroutine
+def _splat(target: Links, corners: int, block: int, pixel: int, belief: Any) -> None:
     copies, weights, values = target
+    now, later = np.uint64(pixel), np.uint64(min(pixel + LOOKAHEAD, len(weights) - 1))
     for corner in range(corners):
-        row = block * values.shape[1] + copies[np.uint64(pixel), corner]
-        share = belief * lanes.spread(weights[np.uint64(pixel), corner])
-        lanes.store(values, row, lanes.load(values, row) + share)
+        prefetch(values, block * values.shape[1] + copies[later, corner])
+        row = block, copies[now, corner], 0
+        store(values, row, multiply_add(belief, splat(weights[now, corner]), load(values, row)))
 
 
-@numba.njit(error_model="numpy", forceinline=True)
-def _exponentiate(tile: np.ndarray, count: int, scale: np.ndarray) -> None:
-    """A softmax in place, but for the factor left in `scale`."""
+@subroutine
+def _softmax(tile: np.ndarray, count: int, scale: np.ndarray) -> None:
+    """In place, but for a factor that is left in `scale`."""
     for at in range(count):
-        top = lanes.load(tile, at)
+        top = load(tile, (0, at, 0))
         for block in range(1, len(tile)):
-            top = lanes.maximum(top, lanes.load(tile, block * TILE_PIXELS + at))
-        lanes.store(scale, at, lanes.spread(lanes.largest(top)))
+            top = maximum(top, load(tile, (block, at, 0)))
+        store(scale, (at, 0), splat(largest(top)))
     for at in range(count):
-        total = lanes.spread(0)
+        powers = splat(0)
         for block in range(len(tile)):
-            power = lanes.exp(lanes.load(tile, block * TILE_PIXELS + at) - lanes.load(scale, at))
-            lanes.store(tile, block * TILE_PIXELS + at, power)
-            total = total + power
-        lanes.store(scale, at, lanes.spread(np.float32(1) / lanes.total(total)))
+            power = exp2((load(tile, (block, at, 0)) - load(scale, (at, 0))) * splat(LOG2_E))
+            store(tile, (block, at, 0), power)
+            powers = powers + power
+        store(scale, (at, 0), splat(np.float32(1) / total(powers)))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from segrepro.kernels._crf.geometry import FRACTION_BITS, ONE, GaussianKernel
+from segrepro.kernels._crf.geometry import FRACTION_BITS, ONE, GaussianKernel, Kernels
 
 # One GPU thread sums one bag, and a vertex in a clear sky gathers many thousands of pixels. So the splat
 # sums short runs first, and then each vertex's runs.
@@ -36,9 +36,7 @@ class WeightedSums:
         return embedding_bag(self.indices, table, self.offsets, mode="sum", per_sample_weights=self.weights)
 
 
-def infer(
-    image: np.ndarray | Tensor, probabilities: Tensor, kernels: tuple[GaussianKernel, ...], iterations: int
-) -> Tensor:
+def infer(image: np.ndarray | Tensor, probabilities: Tensor, kernels: Kernels, iterations: int) -> Tensor:
     colours = image if isinstance(image, Tensor) else torch.from_numpy(image.copy())
     stages = build_filter(colours.to(probabilities.device), kernels)
     prior = probabilities.flatten(1).T.contiguous().log()
@@ -53,7 +51,7 @@ def mean_field(prior: Tensor, stages: list[WeightedSums], iterations: int) -> Te
     return beliefs
 
 
-def build_filter(image: Tensor, kernels: tuple[GaussianKernel, ...]) -> list[WeightedSums]:
+def build_filter(image: Tensor, kernels: Kernels) -> list[WeightedSums]:
     """The stages that take beliefs to messages: splat, blur along each axis, slice."""
     device = image.device
     y, x = torch.meshgrid(*(torch.arange(side, device=device) for side in image.shape[:2]), indexing="ij")
@@ -102,9 +100,9 @@ def _enclose(features: Tensor, kernel: GaussianKernel) -> tuple[Tensor, Tensor]:
     """The codes and barycentric weights of each pixel's simplex, both (pixels, d + 1)."""
     projection, strides = features.new_tensor(kernel.projection), features.new_tensor(kernel.strides)
     positions = (features[:, None] * projection).sum(2)
-    # Comparing every pair ranks five numbers faster than a sort does. The later axis wins a tie.
+    # Comparing every pair ranks five numbers without a sort. The earlier axis wins a tie.
     fractions = positions & (ONE - 1)
-    keys = fractions * 8 + torch.arange(len(strides), device=features.device)
+    keys = fractions * 8 - torch.arange(len(strides), device=features.device)
     ahead = keys[:, None, :] >= keys[:, :, None]
     ranks = ahead.sum(2) - 1
     falling = torch.empty_like(fractions).scatter_(1, ranks, fractions)

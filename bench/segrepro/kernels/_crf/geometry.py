@@ -60,6 +60,10 @@ class GaussianKernel:
         return (*self.strides, -sum(self.strides))
 
 
+# Spatial, then bilateral.
+Kernels = tuple[GaussianKernel, GaussianKernel]
+
+
 def _to_lattice(dimensions: int) -> np.ndarray:
     """The (d, d) map from features, in standard deviations, to lattice coordinates."""
     plane = np.triu(np.ones((dimensions + 1, dimensions)))

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from segrepro.kernels._crf import lanes
 from segrepro.kernels._crf.geometry import FRACTION_BITS, ONE, GaussianKernel
+from segrepro.kernels._crf.rows import LOOKAHEAD, prefetch, table
+from segrepro.kernels._lanes import kernel, load, multiply_add, splat, store, subroutine
 
 # Calls a function on every item, perhaps from several threads, and returns the results in order.
 Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
-
-compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 
 @dataclass(frozen=True)
@@ -33,17 +31,22 @@ class Lattice:
     originals: np.ndarray
     # (d + 1, vertices + 1, 2): the next vertex each way along each axis.
     neighbours: np.ndarray
+    # (blocks, copies + 1, LANES) and (blocks, vertices + 1, LANES). Both start at zero.
+    splatted: np.ndarray
+    blurred: np.ndarray
 
     @classmethod
-    def build(cls, image: np.ndarray, kernel: GaussianKernel, bands: list[slice], each: Each) -> "Lattice":
-        colours, corners = image.reshape(-1, 3), len(kernel.steps)
+    def build(
+        cls, image: np.ndarray, gaussian: GaussianKernel, blocks: int, bands: list[slice], each: Each
+    ) -> "Lattice":
+        colours, corners = image.reshape(-1, 3), len(gaussian.steps)
         copies, vertices = np.empty((2, len(colours), corners), np.uint32)
         weights = np.empty(copies.shape, np.float32)
 
         def locate(band: slice) -> np.ndarray:
             codes = np.empty(copies[band].shape, np.int64)
-            fractions = np.empty(len(kernel.strides), np.int64)
-            where = band.start, image.shape[1], kernel.projection, kernel.strides
+            fractions = np.empty(len(gaussian.strides), np.int64)
+            where = band.start, image.shape[1], gaussian.projection, gaussian.strides
             _enclose(colours[band], *where, fractions, codes, weights[band])
             return _Numbering(codes.ravel(), copies[band].ravel()).codes[1:].copy()
 
@@ -52,44 +55,48 @@ class Lattice:
         originals = np.empty(firsts[-1], np.uint32)
         numbering = _Numbering(np.concatenate(band_codes), originals)
         neighbours = np.zeros((corners, len(numbering.codes), 2), np.uint32)
-        each(lambda axis: numbering.link(kernel.steps[axis], neighbours[axis]), range(corners))
-        lattice = cls(copies, vertices, weights, originals, neighbours)
-
-        mass, density = lanes.zeros(len(originals)), lanes.zeros(len(numbering.codes))
+        each(lambda axis: numbering.link(gaussian.steps[axis], neighbours[axis]), range(corners))
+        splatted, blurred = table(blocks, len(originals) + 1), table(blocks, len(numbering.codes))
+        lattice = cls(copies, vertices, weights, originals, neighbours, splatted, blurred)
 
         def splat_ones(index: int) -> None:
             band = bands[index]
             joined = copies[band].ravel(), vertices[band].ravel(), weights[band].ravel()
-            _join(firsts[index], originals, *joined, mass)
+            _join(firsts[index], originals, *joined, splatted[0])
 
+        splatted.fill(0)
         each(splat_ones, range(len(bands)))
-        lattice.blur(mass, density, lanes.zeros(len(density)))
-        each(lambda band: _normalise(density, kernel.weight, vertices[band], weights[band]), bands)
+        lattice.blur(block=0)
+        each(lambda band: _normalise(blurred[0], gaussian.weight, vertices[band], weights[band]), bands)
+        blurred.fill(0)
         return lattice
 
-    def blur(self, splatted: np.ndarray, blurred: np.ndarray, spare: np.ndarray) -> None:
-        """Move the copies' values onto the vertices, leaving zeros, and blur along each axis in turn."""
-        source, target = (spare, blurred) if len(self.neighbours) % 2 else (blurred, spare)
-        source.fill(0)
-        _gather(splatted, self.originals, source)
+    def blur(self, block: int) -> None:
+        """Sum what was splatted on each vertex, blur it along each axis in turn, and clear the copies."""
+        splatted, blurred = self.splatted[block], self.blurred[block]
+        _gather(splatted, self.originals, blurred)
+        source, target = blurred, splatted
         for neighbours in self.neighbours:
             _blur_axis(source, neighbours, target)
             source, target = target, source
+        if source is splatted:
+            blurred[:] = splatted[: len(blurred)]
+        splatted.fill(0)
 
 
 class _Numbering:
     """A hash table that numbers codes from 1 in order of first appearance, which keeps neighbours close."""
 
     def __init__(self, codes: np.ndarray, numbers: np.ndarray) -> None:
-        self._table = np.zeros(1 << (3 * len(codes) // 2).bit_length(), np.uint32)
+        self._slots = np.zeros(1 << (3 * len(codes) // 2).bit_length(), np.uint32)
         distinct = np.empty(len(codes) + 1, np.int64)
-        self.codes = distinct[: _number(codes, self._table, distinct, numbers) + 1]
+        self.codes = distinct[: _number(codes, self._slots, distinct, numbers) + 1]
 
     def link(self, step: int, neighbours: np.ndarray) -> None:
-        _link(self._table, self.codes, step, neighbours)
+        _link(self._slots, self.codes, step, neighbours)
 
 
-@compiled
+@kernel
 def _enclose(
     colours: np.ndarray,
     first_pixel: int,
@@ -110,15 +117,15 @@ def _enclose(
             row = projection[axis]
             position = row[0] * x + row[1] * y + row[2] * red + row[3] * green + row[4] * blue
             code += (position >> FRACTION_BITS) * strides[axis]
-            # The axis rides in the three lowest bits through the sort.
-            fractions[axis] = (position & (ONE - 1)) << 3 | axis
+            # The axis rides in the three lowest bits through the sort, so that the earlier wins a tie.
+            fractions[axis] = (position & (ONE - 1)) << 3 | (7 - axis)
         for last in range(1, dimensions):
             for axis in range(last, 0, -1):
                 left, right = fractions[axis - 1], fractions[axis]
                 fractions[axis - 1], fractions[axis] = max(left, right), min(left, right)
         above = ONE
         for corner in range(dimensions):
-            fraction, axis = fractions[corner] >> 3, fractions[corner] & 7
+            fraction, axis = fractions[corner] >> 3, 7 - (fractions[corner] & 7)
             codes[pixel, corner], weights[pixel, corner] = code, (above - fraction) / ONE
             code, above = code + strides[axis], fraction
         codes[pixel, dimensions], weights[pixel, dimensions] = code, above / ONE
@@ -127,37 +134,37 @@ def _enclose(
             x, y = 0, y + 1
 
 
-@njit(inline="always")
-def _slot(table: np.ndarray, distinct: np.ndarray, code: int) -> np.uint64:
+@subroutine
+def _slot(slots: np.ndarray, distinct: np.ndarray, code: int) -> np.uint64:
     """Where a code is, or else where it belongs: Fibonacci hashing with linear probing."""
-    mask = np.uint64(len(table) - 1)
+    mask = np.uint64(len(slots) - 1)
     slot = (np.uint64(code) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
-    while table[slot] and distinct[table[slot]] != code:
+    while slots[slot] and distinct[slots[slot]] != code:
         slot = (slot + np.uint64(1)) & mask
     return slot
 
 
-@compiled
-def _number(codes: np.ndarray, table: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
+@kernel
+def _number(codes: np.ndarray, slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
     count = 0
     for index in range(len(codes)):
-        slot = _slot(table, distinct, codes[index])
-        if not table[slot]:
+        slot = _slot(slots, distinct, codes[index])
+        if not slots[slot]:
             count += 1
-            table[slot], distinct[count] = count, codes[index]
-        numbers[index] = table[slot]
+            slots[slot], distinct[count] = count, codes[index]
+        numbers[index] = slots[slot]
     return count
 
 
-@compiled
-def _link(table: np.ndarray, distinct: np.ndarray, step: int, neighbours: np.ndarray) -> None:
+@kernel
+def _link(slots: np.ndarray, distinct: np.ndarray, step: int, neighbours: np.ndarray) -> None:
     for vertex in range(1, len(distinct)):
-        ahead = table[_slot(table, distinct, distinct[vertex] + step)]
+        ahead = slots[_slot(slots, distinct, distinct[vertex] + step)]
         neighbours[vertex, 0], neighbours[ahead, 1] = ahead, vertex
     neighbours[0, 1] = 0
 
 
-@compiled
+@kernel
 def _join(
     first_copy: int,
     originals: np.ndarray,
@@ -173,7 +180,7 @@ def _join(
         mass[copy, 0] += weights[index]
 
 
-@compiled
+@kernel
 def _normalise(density: np.ndarray, kernel_weight: float, vertices: np.ndarray, weights: np.ndarray) -> None:
     for pixel in range(len(weights)):
         row_sum = 0.0
@@ -184,16 +191,24 @@ def _normalise(density: np.ndarray, kernel_weight: float, vertices: np.ndarray, 
             weights[pixel, corner] *= scale
 
 
-@compiled
+@kernel
 def _gather(splatted: np.ndarray, originals: np.ndarray, values: np.ndarray) -> None:
+    store(values, (0, 0), splat(0))
+    newest = 0
     for copy in range(len(originals)):
-        vertex = originals[copy]
-        lanes.store(values, vertex, lanes.load(values, vertex) + lanes.load(splatted, copy))
-        lanes.store(splatted, copy, lanes.spread(0))
+        # Vertices are numbered as they first appear, so a higher number than any before is a first copy.
+        vertex, value = originals[copy], load(splatted, (copy, 0))
+        if vertex <= newest:
+            value = value + load(values, (vertex, 0))
+        store(values, (vertex, 0), value)
+        newest = max(newest, vertex)
 
 
-@compiled
+@kernel
 def _blur_axis(source: np.ndarray, neighbours: np.ndarray, target: np.ndarray) -> None:
     for vertex in range(len(neighbours)):
-        sides = lanes.load(source, neighbours[vertex, 0]) + lanes.load(source, neighbours[vertex, 1])
-        lanes.store(target, vertex, lanes.load(source, vertex) + sides * lanes.spread(0.5))
+        later = min(vertex + LOOKAHEAD, len(neighbours) - 1)
+        prefetch(source, neighbours[later, 0])
+        prefetch(source, neighbours[later, 1])
+        sides = load(source, (neighbours[vertex, 0], 0)) + load(source, (neighbours[vertex, 1], 0))
+        store(target, (vertex, 0), multiply_add(sides, splat(0.5), load(source, (vertex, 0))))
