@@ -4,16 +4,20 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from segrepro.catalog.definitions import DatasetDefinition, Definition, Schema, validated
 from segrepro.errors import MissingDataError
 from segrepro.protocols import VOID
+from segrepro.readers.decode import read_image
 from segrepro.readers.lists import read_split_list
 from segrepro.readers.pairing import find_files
 from segrepro.readers.reader import Reader
 
 
-class NoOptions(Definition):
-    pass
+class PublishedOptions(Definition):
+    upright: bool = False
+    """Whether to apply EXIF rotations. The datasets' own kits pair masks with the pixels as stored."""
 
 
 def options_of(definition: DatasetDefinition, schema: type[Schema]) -> Schema:
@@ -32,13 +36,20 @@ def first_existing(*paths: Path) -> Path | None:
 class PublishedReader(Reader):
     """A dataset with official downloads, which its errors name."""
 
+    def __init__(self, definition: DatasetDefinition, root: Path, options: PublishedOptions) -> None:
+        super().__init__(definition, root)
+        self._upright = options.upright
+
     @classmethod
     def locate(cls, definition: DatasetDefinition, data: Path) -> Path:
         root = super().locate(definition, data)
         needed = [archive.filename for archive in definition.archives if not archive.login]
         if needed and not root.is_dir():
-            raise _missing(definition, root, ", ".join(needed))
+            raise _missing(definition, root, " and ".join(needed))
         return root
+
+    def image(self, split: str, image_id: str) -> np.ndarray:
+        return read_image(self._given(self.image_path(split, image_id), "image"), upright=self._upright)
 
     def require(self, path: Path, source: str) -> Path:
         """`path`, or an error that names it and the download that holds it."""

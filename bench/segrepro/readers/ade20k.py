@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segrepro.catalog.definitions import DatasetDefinition
-from segrepro.readers._published import Files, NoOptions, PublishedReader, counted_from, options_of
+from segrepro.readers._published import Files, PublishedOptions, PublishedReader, counted_from, options_of
 from segrepro.readers.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES
 
 _FOLDERS = {"train": "training", "val": "validation"}
@@ -17,8 +17,7 @@ class ADE20K(PublishedReader):
     )
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
-        super().__init__(definition, root)
-        options_of(definition, NoOptions)
+        super().__init__(definition, root, options_of(definition, PublishedOptions))
         masks, converted = root / "annotations", root / "annotations_detectron2"
         self.file_ids = counted_from(1, len(self.classes), void=0)
         if converted.is_dir() and not masks.is_dir():

@@ -10,11 +10,18 @@ from pathlib import Path
 import numpy as np
 from pydantic import NonNegativeInt
 
-from segrepro.catalog.definitions import DatasetDefinition, Definition
+from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError
 from segrepro.protocols import Modality
 from segrepro.readers._matlab import read_frame, read_matrix
-from segrepro.readers._published import Files, PublishedReader, counted_from, first_existing, options_of
+from segrepro.readers._published import (
+    Files,
+    PublishedOptions,
+    PublishedReader,
+    counted_from,
+    first_existing,
+    options_of,
+)
 from segrepro.readers.decode import as_ids, read_image
 from segrepro.readers.hha import Camera, encode_hha
 from segrepro.readers.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES
@@ -29,7 +36,7 @@ _ID_PREFIX, _ID_OFFSET = "img_", 5000
 """Gupta et al. call frame 1 img_5001, and most copies follow them."""
 
 
-class NYUOptions(Definition):
+class NYUOptions(PublishedOptions):
     crop: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] = (0, FRAME[0], 0, FRAME[1])
     """The first and one past the last row, then the same for columns."""
 
@@ -39,8 +46,9 @@ class NYUDv2(PublishedReader):
     markers = (_LABELLED, "splits.mat", "labels40", "Label")
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
-        super().__init__(definition, root)
-        self._crop = top, bottom, left, right = options_of(definition, NYUOptions).crop
+        options = options_of(definition, NYUOptions)
+        super().__init__(definition, root, options)
+        self._crop = top, bottom, left, right = options.crop
         if not (top < bottom <= FRAME[0] and left < right <= FRAME[1]):
             raise InputError(
                 f"{definition.source or definition.name}, options, crop: {list(self._crop)} is not within a "

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from segrepro.catalog.definitions import DatasetDefinition, Definition
+from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError
 from segrepro.protocols import VOID
 from segrepro.readers._matlab import read_matrix
-from segrepro.readers._published import PublishedReader, first_existing, options_of
+from segrepro.readers._published import PublishedOptions, PublishedReader, first_existing, options_of
 from segrepro.readers.lists import read_class_list
 
 RAW_CLASSES = 459
@@ -24,7 +24,7 @@ _RAW_FOLDERS = ("trainval", "pascal-context/trainval", "pascal_context/trainval"
 _RAW_NAMES = {"diningtable": "table", "clothes": "cloth", "bedcloth": "bedclothes"}
 
 
-class ContextOptions(Definition):
+class ContextOptions(PublishedOptions):
     background: bool = True
     """Whether the other raw labels form class 0, or are void."""
 
@@ -34,8 +34,9 @@ class PascalContext(PublishedReader):
     markers = ("ImageSets/Main", "ImageSets/SegmentationContext", "trainval", "pascalcontext_val.txt")
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
-        super().__init__(definition, root)
-        first = int(options_of(definition, ContextOptions).background)
+        options = options_of(definition, ContextOptions)
+        super().__init__(definition, root, options)
+        first = int(options.background)
         if len(self.classes) != first + len(FREQUENT_IDS):
             raise InputError(
                 f"{definition.source or definition.name} lists {len(self.classes)} classes. "

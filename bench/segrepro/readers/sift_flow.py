@@ -7,7 +7,7 @@ import numpy as np
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.readers._matlab import read_matrix
-from segrepro.readers._published import Files, NoOptions, PublishedReader, counted_from, options_of
+from segrepro.readers._published import Files, PublishedOptions, PublishedReader, counted_from, options_of
 from segrepro.readers.pairing import IMAGE_SUFFIXES
 
 _SCENES = "spatial_envelope_256x256_static_8outdoorcategories"
@@ -18,8 +18,7 @@ class SiftFlow(PublishedReader):
     markers = ("TestSet1.txt", "SemanticLabels")
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
-        super().__init__(definition, root)
-        options_of(definition, NoOptions)
+        super().__init__(definition, root, options_of(definition, PublishedOptions))
         self.file_ids = counted_from(1, len(self.classes), void=0)
         self._images = Files(root / "Images" / _SCENES, IMAGE_SUFFIXES, ".jpg")
         self._masks = Files(root / "SemanticLabels" / _SCENES, {".mat"}, ".mat")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from segrepro.catalog.definitions import DatasetDefinition, Definition
+from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.protocols import VOID
 from segrepro.readers._matlab import read_matrix
-from segrepro.readers._published import Files, PublishedReader, first_existing, options_of
+from segrepro.readers._published import Files, PublishedOptions, PublishedReader, first_existing, options_of
 from segrepro.readers.decode import read_mask
 
 _TRAINVAL = "VOCtrainval_11-May-2012.tar"
@@ -25,7 +25,7 @@ _AUGMENTED_LISTS = (
 _VOID_ID = 255
 
 
-class VOCOptions(Definition):
+class VOCOptions(PublishedOptions):
     sbd: bool = False
     """Train on SBD's images as well."""
 
@@ -35,8 +35,9 @@ class VOC(PublishedReader):
     markers = ("ImageSets/Segmentation", "ImageSets/SegmentationAug", "SegmentationClass")
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
-        super().__init__(definition, root)
-        self._augmented = options_of(definition, VOCOptions).sbd
+        options = options_of(definition, VOCOptions)
+        super().__init__(definition, root, options)
+        self._augmented = options.sbd
         self._lists = root / "ImageSets/Segmentation"
         self._converted = Files(root / "SegmentationClassAug", {".png"}, ".png")
         self._masks = root / "SegmentationClass"
