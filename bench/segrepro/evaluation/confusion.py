@@ -1,0 +1,48 @@
+"""The picture of a confusion matrix."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+
+from segrepro.files import replacing
+
+MOST_DRAWN = 40
+_SMALLEST_WRITTEN = 5
+_NAME_LENGTH = 22
+
+
+def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str], path: Path) -> None:
+    """Each row is a share of that class's `true` pixels, so one that was predicted void sums to less."""
+    pixels = true + confusion.sum(axis=0)
+    drawn = np.sort(np.argsort(-pixels, kind="stable")[: min(MOST_DRAWN, np.count_nonzero(pixels))])
+    if not len(drawn):
+        drawn = np.arange(1)
+    with np.errstate(invalid="ignore"):
+        shares = 100 * confusion[np.ix_(drawn, drawn)] / true[drawn, None]
+
+    side = 3.5 + 0.24 * len(drawn)
+    figure = Figure(figsize=(side + 1, side), layout="constrained")
+    axes = figure.add_subplot(facecolor="0.85")
+    # A square root lets confusions of a few percent show beside the diagonal.
+    picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))
+    figure.colorbar(picture, label="% of the true class's pixels", ticks=[0, 5, 25, 50, 100], shrink=0.7)
+    labels = [_short(names[index]) for index in drawn]
+    axes.set_xticks(range(len(drawn)), labels, rotation=90, parse_math=False)
+    axes.set_yticks(range(len(drawn)), labels, parse_math=False)
+    axes.set(xlabel="Prediction", ylabel="Truth (grey: never true)" if np.isnan(shares).any() else "Truth")
+    if len(drawn) < np.count_nonzero(pixels):
+        axes.set_title(f"The {len(drawn)} largest of {len(names):,} classes")
+    for row, column in np.argwhere(shares >= _SMALLEST_WRITTEN):
+        share = shares[row, column]
+        colour = "white" if share > 40 else "black"
+        axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=7, color=colour)
+    with replacing(path) as draft:
+        figure.savefig(draft, format="png", dpi=110)
+
+
+def _short(name: str) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"

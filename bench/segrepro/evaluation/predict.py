@@ -1,0 +1,110 @@
+"""Masks and overlays for images that belong to no dataset."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from segrepro.catalog.definitions import EvaluationOptions
+from segrepro.errors import InputError
+from segrepro.evaluation.background import in_threads
+from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size
+from segrepro.evaluation.inference import Predictor, evaluating
+from segrepro.files import replacing
+from segrepro.hardware import Hardware
+from segrepro.progress import track
+from segrepro.readers.decode import read_image
+from segrepro.readers.pairing import IMAGE_SUFFIXES, normalised, some, walk
+from segrepro.readers.palette import palette, write_mask
+
+FOLDERS = ("predictions", "overlays")
+"""Not `masks`, which is where a dataset beside the images would keep its truth."""
+
+
+def predict_images(
+    model: Any,
+    paths: Iterable[Path],
+    classes: int | Sequence[str],
+    options: EvaluationOptions,
+    hardware: Hardware,
+    out: Path,
+) -> list[tuple[Path, Path]]:
+    """Write a palette mask of class indices and an overlay for each image, and return their paths.
+
+    `paths` are images or folders of them. Outputs keep each image's path below the folder they all share.
+    """
+    colours = palette(classes)
+    predictor = Predictor(model, len(colours), options, hardware)
+    photos = _photos(paths, out)
+    targets = [(out / FOLDERS[0] / name, out / FOLDERS[1] / name) for name in _output_names(photos)]
+    inputs = {photo.resolve() for photo in photos}
+    if clashes := [path for both in targets for path in both if path.resolve() in inputs]:
+        raise InputError(f"Writing to {out} would overwrite the input {some(clashes)}. Choose another --out.")
+
+    def read(position: int) -> Sample:
+        return Sample(position, str(photos[position]), read_image(photos[position]))
+
+    def labelled() -> Iterator[tuple[Sample, np.ndarray]]:
+        pixels = batch_pixels(len(colours), options, hardware)
+        for batch in batches(read, range(len(photos)), block_size(len(photos)), pixels, options.warp):
+            scored = predictor(batch)
+            yield from zip(
+                batch, [labels.cpu().numpy() for labels in scored.labels(scored.scores)], strict=True
+            )
+
+    def write(finished: tuple[Sample, np.ndarray]) -> None:
+        sample, labels = finished
+        mask, overlay = targets[sample.position]
+        write_mask(mask, labels, colours)
+        with replacing(overlay) as draft:
+            Image.fromarray(sample.image // 2 + (colours // 2)[labels]).save(draft, "PNG", compress_level=1)
+
+    with evaluating(model, hardware):
+        for _ in track(in_threads(write, labelled()), "Predicting", len(photos)):
+            pass
+    return targets
+
+
+def _photos(paths: Iterable[Path], out: Path) -> list[Path]:
+    earlier = [(out / folder).resolve() for folder in FOLDERS]
+    photos = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            found = sorted(file for _, file in walk(path, IMAGE_SUFFIXES))
+            found = [file for file in found if not any(map(file.resolve().is_relative_to, earlier))]
+            if not found:
+                raise InputError(f"{path} holds no images, outputs in {out} aside. Check the path.")
+            photos += found
+        elif path.is_file():
+            photos.append(path)
+        else:
+            raise InputError(f"There is no image at {path}. Check the path.")
+    if not photos:
+        raise InputError("Give at least one image.")
+    # Not `resolve`: a link's own name is the one that its user knows.
+    return list(dict.fromkeys(Path(os.path.abspath(photo)) for photo in photos))  # noqa: PTH100
+
+
+def _output_names(photos: Sequence[Path]) -> list[str]:
+    """Distinct even where the file system ignores case. Equal stems keep their extension, or gain a number."""
+    root = os.path.commonpath([photo.parent for photo in photos])
+    relative = [photo.relative_to(root) for photo in photos]
+    stems = Counter(_folded(path.with_suffix("")) for path in relative)
+    names, taken = [], set()
+    for path in relative:
+        name = base = str(path if stems[_folded(path.with_suffix(""))] > 1 else path.with_suffix(""))
+        number = 1
+        while _folded(name) in taken:
+            number += 1
+            name = f"{base}-{number}"
+        taken.add(_folded(name))
+        names.append(f"{name}.png")
+    return names
+
+
+def _folded(name: object) -> str:
+    return normalised(str(name)).casefold()
