@@ -74,16 +74,20 @@ def unescape_csv(text: str) -> str:
     return text[1:] if text.startswith("'") and _is_formula(text.lstrip("'")) else text
 
 
-def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+def markdown_table(
+    header: Sequence[object], rows: Iterable[Sequence[object]], labels: int | None = None
+) -> str:
     """A pipe table with no final newline, padded to read well as plain text. None is an empty cell.
 
-    Columns of numbers are right-aligned.
+    Columns of numbers are right-aligned or, given `labels`, all but that many at the left.
     """
     lines = [[escape_markdown(cell) for cell in row] for row in [header, *rows]]
     columns = []
     for title, *cells in zip(*lines, strict=True):
         width = max(3, *map(len, [title, *cells]))
         numeric = any(cells) and all(cell in ("", "n/a") or _NUMBER.fullmatch(cell) for cell in cells)
+        if labels is not None:
+            numeric = len(columns) >= labels
         pad, rule = (str.rjust, "-" * (width - 1) + ":") if numeric else (str.ljust, "-" * width)
         columns.append([pad(cell, width) for cell in [title, rule, *cells]])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))

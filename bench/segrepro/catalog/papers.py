@@ -167,7 +167,7 @@ class Figure(Table):
 
     noun: ClassVar[str] = "figure"
 
-    kind: Literal["sweep", "bars", "gallery"]
+    kind: Literal["sweep", "bars", "gallery", "proposals"]
 
     @model_validator(mode="before")
     @classmethod
@@ -178,7 +178,8 @@ class Figure(Table):
         return {"columns": defaults.get(str(fields.get("kind")), ())} | fields
 
     def scorers(self, row: Row) -> list[str]:
-        return super().scorers(row) + (["gallery"] if self.kind == "gallery" else [])
+        plotted = {"sweep": [] if row.columns else ["sweep"], "gallery": ["gallery"], "proposals": ["plain"]}
+        return super().scorers(row) + plotted.get(self.kind, [])
 
 
 class Side(Definition):

@@ -1,0 +1,77 @@
+"""`segrepro report`."""
+
+from pathlib import Path
+
+import click
+
+from segrepro.cli import options
+
+
+def _parse_server_results(
+    _ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
+) -> list[tuple[str, Path]]:
+    parsed = []
+    for pair in pairs:
+        row, _, file = (part.strip() for part in pair.partition("="))
+        if not row or not file:
+            raise click.BadParameter(f'"{pair}" is not ROW=FILE.')
+        parsed.append((row, Path(file).expanduser()))
+    return parsed
+
+
+@click.command()
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@options.profile
+@click.option("--data", type=options.FOLDER, help="Only makes paper the default profile: no data is read.")
+@options.store
+@options.out
+@options.catalog
+@click.option(
+    "--server-result",
+    "server_results",
+    multiple=True,
+    metavar="ROW=FILE",
+    callback=_parse_server_results,
+    help="Fill a row from the evaluation server's scores, saved as text. Repeatable.",
+)
+@options.as_json
+def command(
+    targets: tuple[str, ...],
+    profile: str | None,
+    data: Path | None,
+    store: Path,
+    out: Path | None,
+    catalogs: tuple[Path, ...],
+    server_results: list[tuple[str, Path]],
+    as_json: bool,
+) -> None:
+    """Write the reports from the store alone, with no data, weights or torch.
+
+    A TARGET is a paper (holistic), one of its exhibits (holistic:table6), or a TOML file or folder.
+    """
+    from segrepro.catalog.catalog import Catalog
+    from segrepro.catalog.targets import select
+    from segrepro.reporting.outcomes import Outcomes
+    from segrepro.reporting.report import write_reports
+    from segrepro.reporting.server import record_server_result
+    from segrepro.store.store import Store
+
+    profile = profile or ("paper" if data else "demo")
+    catalog = Catalog(catalogs)
+    selected = select(catalog, targets)
+    papers = [target.paper for target in selected]
+    outcomes = Outcomes(catalog, Store(store), profile)
+    outcomes.require_some(selected)
+    for row, file in server_results:
+        record_server_result(outcomes, papers, row, file)
+    # With no target named, a paper that was never run is left out.
+    papers = [paper for paper in papers if targets or paper.name in outcomes.papers()]
+    summary = write_reports(catalog, outcomes.store, papers, profile, out or Path("reports") / profile)
+    if as_json:
+        options.print_json(summary.as_json())
+        return
+    asked = {f"{target.paper.name}/{name}" for target in selected for name in target.exhibits}
+    for exhibit in summary.exhibits:
+        if exhibit.path in asked and exhibit.has_results:
+            click.echo(summary.markdown(exhibit.layout.paper.name, exhibit.layout.name))
+    click.echo(f"Wrote {summary.out / 'README.md'} and {summary.out / 'index.html'}.", err=True)

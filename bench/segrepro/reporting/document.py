@@ -1,0 +1,120 @@
+"""The parts that reports are made of, and their Markdown. Their text is plain, and escaped on output."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import quote
+
+from segrepro.markup import Markdown, escape_markdown, markdown_code, markdown_table
+
+Mark = Literal["", "best", "second"]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    mark: Mark = ""
+    link: str = ""
+    """The path of an exhibit, without a suffix."""
+
+
+@dataclass(frozen=True)
+class GridRow:
+    cells: Sequence[Text]
+    minor: bool = False
+    """It goes on from the row above."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[GridRow]
+    caption: str = ""
+    labels: int = 1
+    """How many of the first columns are words. The rest are figures."""
+
+
+@dataclass(frozen=True)
+class Banner:
+    text: str
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    """Of a file beside the exhibit's Markdown."""
+    description: str
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Notes:
+    """A titled list. Each group of points may have a subject."""
+
+    title: str
+    groups: Sequence[tuple[str, Sequence[str]]]
+    code: bool = False
+
+
+Node = Banner | Heading | Paragraph | Grid | Picture | Notes
+
+
+def notes(title: str, groups: Sequence[tuple[str, Sequence[str]]], code: bool = False) -> list[Node]:
+    """Nothing, if there are no points."""
+    kept = [group for group in groups if group[1]]
+    return [Notes(title, kept, code)] if kept else []
+
+
+def plain_grid(header: Sequence[str], rows: Iterable[Sequence[str | Text]], labels: int) -> Grid:
+    cells = ([cell if isinstance(cell, Text) else Text(cell) for cell in row] for row in rows)
+    return Grid(header, [GridRow(row) for row in cells], labels=labels)
+
+
+def markdown(nodes: Iterable[Node], underline: str = "<ins>{}</ins>") -> str:
+    return "\n\n".join(_markdown(node, underline) for node in nodes) + "\n"
+
+
+def _markdown(node: Node, underline: str) -> str:
+    match node:
+        case Banner():
+            return f"> **{escape_markdown(node.text)}**"
+        case Heading():
+            return f"{'#' * node.level} {escape_markdown(node.text)}"
+        case Paragraph():
+            return escape_markdown(node.text)
+        case Picture():
+            return f"![{escape_markdown(node.description)}]({quote(node.name)})"
+        case Grid():
+            rows = [[_cell(cell, underline) for cell in row.cells] for row in node.rows]
+            caption = f"{escape_markdown(node.caption)}:\n\n" if node.caption else ""
+            return caption + markdown_table(node.header, rows, labels=node.labels)
+        case Notes():
+            return f"**{escape_markdown(node.title)}**\n\n" + "\n".join(_points(node))
+
+
+def _cell(cell: Text, underline: str) -> Markdown:
+    text = {"": "{}", "best": "**{}**", "second": underline}[cell.mark].format(escape_markdown(cell.text))
+    return Markdown(f"[{text}]({quote(cell.link)}.md)" if cell.link else text)
+
+
+def _points(node: Notes) -> Iterable[str]:
+    for subject, points in node.groups:
+        texts = [(markdown_code if node.code else escape_markdown)(point) for point in points]
+        if not subject:
+            yield from (f"- {text}" for text in texts)
+        elif len(texts) == 1:
+            yield f"- {escape_markdown(subject)}: {texts[0]}"
+        else:
+            yield f"- {escape_markdown(subject)}:"
+            yield from (f"  - {text}" for text in texts)

@@ -1,0 +1,44 @@
+"""A table as LaTeX that needs no package, and compiles both alone and under \\input."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from segrepro.markup import escape_latex
+from segrepro.reporting.document import Grid, Text
+
+_COLUMNS_PER_PAGE = 5
+
+# LaTeX sets \@nodocument to \relax once a document has begun.
+_OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
+\documentclass{article}\def\segreproend{\end{document}}\begin{document}\fi"""
+
+
+def latex(title: str, remark: str, grids: Sequence[Grid]) -> str:
+    tables = [table for grid in grids for table in _tables(title, remark, grid)]
+    return "\n".join(
+        [f"% {escape_latex(remark)}", _OPENING, *(tables or [escape_latex(title)]), "\\segreproend\n"]
+    )
+
+
+def _tables(title: str, remark: str, grid: Grid) -> Iterator[str]:
+    """A wide grid is split into several."""
+    for start in range(grid.labels, len(grid.header), _COLUMNS_PER_PAGE):
+        kept = [*range(grid.labels), *range(start, min(start + _COLUMNS_PER_PAGE, len(grid.header)))]
+        more = " (continued)" if start > grid.labels else ""
+        caption = ". ".join(filter(None, [title + more, grid.caption, remark]))
+        yield "\n".join(
+            [
+                r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+                rf"\caption{{{escape_latex(caption)}}}\smallskip",
+                rf"\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(kept) - grid.labels)}}}\hline",
+                " & ".join(escape_latex(grid.header[column]) for column in kept) + r" \\ \hline",
+                *(" & ".join(_cell(row.cells[column]) for column in kept) + r" \\" for row in grid.rows),
+                r"\hline\end{tabular}",
+                r"\end{table}",
+            ]
+        )
+
+
+def _cell(cell: Text) -> str:
+    text = escape_latex(re.sub(r"^-(?=\d)", "−", cell.text))
+    return {"": text, "best": rf"\textbf{{{text}}}", "second": rf"\underline{{{text}}}"}[cell.mark]

@@ -1,0 +1,96 @@
+"""What README.md and index.html say about a whole paper."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from segrepro.catalog.papers import Paper
+from segrepro.markup import csv_text
+from segrepro.reporting.cells import Exhibit
+from segrepro.reporting.claims import Verdict
+from segrepro.reporting.document import Banner, Heading, Node, Paragraph, Text, notes, plain_grid
+from segrepro.reporting.wording import PROFILES, grouped
+
+_HOW_JUDGED = (
+    "A claim is supported or contradicted only when its 95% interval over images, and over seeds where "
+    "there are several, lies to one side. With one seed, a verdict says nothing of how another training "
+    "would fare. claims.csv lists every comparison."
+)
+
+
+@dataclass(frozen=True)
+class PaperReport:
+    paper: Paper
+    exhibits: Sequence[Exhibit]
+    verdicts: Sequence[Verdict]
+
+
+def opening(profile: str, title: str) -> list[Node]:
+    """The demo's warning comes before even the title."""
+    if profile == "demo":
+        return [Banner(PROFILES[profile]), Heading(1, title)]
+    return [Heading(1, title), Paragraph(PROFILES[profile])]
+
+
+def overview(report: PaperReport) -> list[Node]:
+    paper = report.paper
+    contents = [
+        [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit)] for exhibit in report.exhibits
+    ]
+    return [
+        Heading(2, paper.title or paper.name),
+        *([Paragraph(paper.citation)] if paper.citation else []),
+        *([plain_grid(["Contents", "Cells"], contents, labels=2)] if contents else []),
+        *_claims(report.verdicts),
+        *notes("Errata that concern no one table", [("", paper.errata)]),
+    ]
+
+
+def claims_csv(verdicts: Sequence[Verdict]) -> str:
+    rows = [
+        [
+            each.paper,
+            each.claim.section,
+            each.claim.text,
+            each.finding,
+            one.subject,
+            one.finding,
+            one.evidence,
+            one.basis,
+        ]
+        for each in verdicts
+        for one in each.comparisons
+    ]
+    return csv_text(
+        ["paper", "section", "claim", "verdict", "comparison", "finding", "evidence", "basis"], rows
+    )
+
+
+def _state(exhibit: Exhibit) -> str:
+    statuses = Counter(cell.status for cell in exhibit.cells())
+    tally = ", ".join(f"{number} {status}" for status, number in sorted(statuses.items()))
+    return tally or ("pictures" if exhibit.has_results else "missing")
+
+
+def _claims(verdicts: Sequence[Verdict]) -> list[Node]:
+    if not verdicts:
+        return []
+    tested = [
+        [_stated(verdict), Text(verdict.finding, "best"), verdict.evidence, verdict.basis]
+        for verdict in verdicts
+        if verdict.finding != "not tested"
+    ]
+    untested = [
+        (reason, _stated(verdict))
+        for verdict in verdicts
+        if verdict.finding == "not tested" and (reason := verdict.evidence)
+    ]
+    table = [
+        plain_grid(["Claim", "Verdict", "Evidence", "Rests on"], tested, labels=4),
+        Paragraph(_HOW_JUDGED),
+    ]
+    return [Heading(3, "Claims"), *(table if tested else []), *notes("Not tested", grouped(untested))]
+
+
+def _stated(verdict: Verdict) -> str:
+    return verdict.claim.text + (f" (§{verdict.claim.section})" if verdict.claim.section else "")

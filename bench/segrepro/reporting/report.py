@@ -1,0 +1,165 @@
+"""Writes every report from the store alone."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from segrepro.catalog.catalog import Catalog
+from segrepro.catalog.papers import Figure, Paper
+from segrepro.errors import InputError
+from segrepro.reporting.bootstrap import Bootstrap
+from segrepro.reporting.cells import Cell, Exhibit, cells_csv, fill
+from segrepro.reporting.claims import Verdict, judge
+from segrepro.reporting.curves import curves
+from segrepro.reporting.document import Heading, Node, Paragraph, markdown
+from segrepro.reporting.exhibits import archive_name, body, finished_runs, results
+from segrepro.reporting.figures import write_figure
+from segrepro.reporting.folder import ReportFolder
+from segrepro.reporting.grids import grids
+from segrepro.reporting.latex import latex
+from segrepro.reporting.layout import lay_out
+from segrepro.reporting.outcomes import Outcomes
+from segrepro.reporting.overview import PaperReport, claims_csv, opening, overview
+from segrepro.reporting.page import Part, page
+from segrepro.reporting.provenance import Provenance, total_seconds
+from segrepro.reporting.server import archive
+from segrepro.reporting.wording import PROFILES, duration
+from segrepro.store.store import Store
+
+_CURVES = "Held-out score (solid, left) and training loss (dashed, right) against training time."
+
+
+@dataclass(frozen=True)
+class Summary:
+    out: Path
+    profile: str
+    exhibits: Sequence[Exhibit]
+    verdicts: Sequence[Verdict]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for exhibit in self.exhibits for cell in exhibit.cells()]
+
+    def exhibit(self, paper: str, name: str) -> Exhibit:
+        return next(each for each in self.exhibits if each.path == f"{paper}/{name}")
+
+    def markdown(self, paper: str, exhibit: str) -> str:
+        """One exhibit for a terminal: its numbers and gaps, and the file that has the rest."""
+        found = self.exhibit(paper, exhibit)
+        remark = "stand-in" if self.profile == "demo" else f"{self.profile} profile"
+        heading = Heading(2, f"{paper}: {found.layout.heading} ({remark})")
+        return (
+            f"{markdown([heading, *results(found)], underline='_{}_')}\nIn full: {self.out / found.path}.md\n"
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        claims = [
+            {"paper": each.paper, "claim": each.claim.text, "verdict": each.finding}
+            | {"evidence": each.evidence, "basis": each.basis}
+            for each in self.verdicts
+        ]
+        return {
+            "out": str(self.out),
+            "profile": self.profile,
+            "statuses": Counter(cell.status for cell in self.cells),
+            "cells": [cell.record() for cell in self.cells],
+            "claims": claims,
+        }
+
+
+def write_reports(
+    catalog: Catalog, store: Store, papers: Sequence[Paper], profile: str, out: Path
+) -> Summary:
+    """Write all of `papers`, and of any other paper that the store has run in this profile."""
+    folder, outcomes, provenance = ReportFolder(out), Outcomes(catalog, store, profile), Provenance(catalog)
+    bootstrap = Bootstrap(folder)
+    reports = [
+        PaperReport(
+            paper,
+            [fill(layout, outcomes, bootstrap) for layout in lay_out(catalog, paper)],
+            [judge(paper, claim, outcomes, bootstrap) for claim in paper.claims],
+        )
+        for paper in _with_other_papers(papers, outcomes, folder)
+    ]
+    title = f"Results of the {profile} profile"
+    readme = opening(profile, title)
+    parts = [Part(opening(profile, title))]
+    for report in reports:
+        readme += overview(report)
+        parts.append(Part(overview(report)))
+        for exhibit in report.exhibits:
+            heading = Heading(3, exhibit.layout.heading)
+            parts.append(Part([heading, *_write_exhibit(exhibit, folder, provenance)], exhibit.path))
+            if exhibit.has_results and any(exhibit.cells()):
+                readme += [heading, *results(exhibit)]
+        if runs := finished_runs(report.exhibits):
+            total = Paragraph(f"Training and evaluating these took {duration(total_seconds(runs))} in all.")
+            described = [Heading(3, "Runs"), total, *provenance.describe(runs)]
+            readme += described
+            parts.append(Part(described))
+            if drawn := curves(runs):
+                parts.append(Part([Heading(3, "Training curves"), Paragraph(_CURVES)], curves=drawn))
+
+    exhibits = [exhibit for report in reports for exhibit in report.exhibits]
+    summary = Summary(out, profile, exhibits, [verdict for report in reports for verdict in report.verdicts])
+    folder.write("README.md", markdown(readme))
+    folder.write("results.csv", cells_csv(summary.cells))
+    folder.write("claims.csv", claims_csv(summary.verdicts) if summary.verdicts else None)
+    folder.write(
+        "index.html", page(f"Stand-in: {title}" if profile == "demo" else title, parts), private=True
+    )
+    folder.close()
+    return summary
+
+
+def _write_exhibit(exhibit: Exhibit, folder: ReportFolder, provenance: Provenance) -> list[Node]:
+    layout, picture = exhibit.layout, None
+    if isinstance(layout.table, Figure):
+        picture = write_figure(exhibit, layout.table, folder)
+    else:
+        remark = PROFILES[exhibit.profile]
+        folder.write(f"{exhibit.path}.csv", cells_csv(exhibit.cells()))
+        folder.write(
+            f"{exhibit.path}.tex", latex(layout.table.title or layout.heading, remark, grids(exhibit))
+        )
+    for line in exhibit.lines():
+        if line.slot.row.run:
+            source = line.finished and archive(line.finished, line.slot.row.scorer)
+            content = source.read_bytes() if source and source.exists() else None
+            folder.write(f"{layout.paper.name}/{archive_name(exhibit, line)}", content, private=True)
+    nodes = body(exhibit, picture)
+    runs = provenance.describe(finished_runs([exhibit]))
+    source_line = Paragraph(". ".join(filter(None, [layout.paper.title, layout.paper.citation])))
+    document = [
+        *opening(exhibit.profile, layout.heading),
+        *([source_line] if source_line.text else []),
+        *nodes,
+        *([Heading(2, "Runs"), *runs] if runs else []),
+    ]
+    folder.write(f"{exhibit.path}.md", markdown(document))
+    return nodes
+
+
+def _with_other_papers(papers: Sequence[Paper], outcomes: Outcomes, folder: ReportFolder) -> list[Paper]:
+    """The catalog's papers in its order, then the others by name."""
+    catalog, found = outcomes.catalog, {paper.name: paper for paper in papers}
+    # Bindings do not say where a paper outside the catalog is defined, so the report's folder remembers.
+    sources = folder.recall("sources") or {}
+    for name in outcomes.papers() - found.keys():
+        if name in catalog.paper_sources:
+            found[name] = catalog.paper(name)
+        elif name in sources:
+            # Its file may since have been removed or broken, which is no fault in the papers asked for.
+            with suppress(InputError):
+                paper = catalog.paper(str(folder.root.resolve() / sources[name]))
+                lay_out(catalog, paper)
+                found[name] = paper
+    outside = sorted(found.keys() - catalog.paper_sources.keys())
+    folder.keep(
+        "sources", {name: os.path.relpath(found[name].source, folder.root.resolve()) for name in outside}
+    )
+    return [found[name] for name in [*catalog.paper_sources, *outside] if name in found]

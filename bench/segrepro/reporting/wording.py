@@ -1,0 +1,45 @@
+"""Phrases that several parts of a report share."""
+
+from collections.abc import Iterable
+
+PROFILES = {
+    "demo": (
+        "Stand-in: the demo profile trains narrow networks briefly, on generated data in place of each "
+        "paper's datasets. Its scores reproduce nothing and are not compared with published ones."
+    ),
+    "quick": (
+        "Quick profile: real data, with smaller networks and short schedules. "
+        "It departs from the papers by design, so a difference from them is not a failed replication."
+    ),
+    "fast": "Fast profile: real data and the papers' networks, with a tuned schedule in place of theirs.",
+    "paper": "Paper profile: real data, with the networks and recipes as published.",
+}
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def grouped(pairs: Iterable[tuple[str, str]], everyone: str = "") -> list[tuple[str, list[str]]]:
+    """From (who, what) pairs, each set of subjects once, with what is true of just that set.
+
+    The widest sets come first. A set of several that holds every subject is called `everyone`, if given.
+    """
+    subjects: dict[str, dict[str, None]] = {}
+    for who, what in pairs:
+        subjects.setdefault(what, {})[who] = None
+    everybody = {who for names in subjects.values() for who in names}
+    subjects.pop("", None)
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for what, names in subjects.items():
+        groups.setdefault(tuple(names), []).append(what)
+    return [
+        (everyone if everyone and 1 < len(names) == len(everybody) else ", ".join(names), groups[names])
+        for names in sorted(groups, key=len, reverse=True)
+    ]
