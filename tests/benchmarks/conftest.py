@@ -32,10 +32,11 @@ def versus(benchmark, capsys):
 
     Each side runs `warmups` times unmeasured, then the sides alternate. A ratio is a peer's time over
     ours within one round, so a drift in the machine's speed cancels. Everything is kept in
-    `benchmark.extra_info`, which `--benchmark-json` writes out.
+    `benchmark.extra_info`, which `--benchmark-json` writes out, in seconds per call. pytest-benchmark's
+    own table shows whole samples, and quick work is repeated to fill one.
     """
 
-    def compare(work, ours, peers, target=None, rounds=7, note="", warmups=1):
+    def compare(work, ours, peers, target=None, rounds=7, note="", warmups=1, device="auto"):
         calls = {}
         for side in (ours, *peers.values()):
             fastest = min((_seconds(side) for _ in range(warmups)), default=LEAST_SAMPLE_SECONDS)
@@ -67,7 +68,7 @@ def versus(benchmark, capsys):
             note=note,
             target=target,
             rounds=len(our_seconds),
-            hardware=Hardware.choose().name,
+            hardware=Hardware.choose(device).name,
             torch=str(torch.__version__),
             seconds=_spread(our_seconds),
             peers=[{"name": name, **result} for name, result in results.items()],

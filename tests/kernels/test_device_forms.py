@@ -114,7 +114,7 @@ def test_triton_under_its_interpreter():
         (
             "_add_up",
             {"labels": "*i16", "weights": "*fp32", "gradient": "*fp32", "sums": "*fp32"},
-            {"PIXELS": 8, "CLASSES": 256, "class_step": 1},
+            {"PIXELS": 4, "CLASSES": 256, "class_step": 1},
         ),
     ],
 )

@@ -3,6 +3,8 @@
 A *block* is the pixels that mix the same four cells. It takes its index from its top left cell.
 """
 
+import os
+import shutil
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -71,8 +73,10 @@ def axis(cells: int, pixels: int) -> Axis:
 
 @cache
 def has_triton(device: torch.device) -> bool:
+    """Triton needs Ampere or later, and builds its launcher with a C compiler, which slim images lack."""
     return (
         device.type == "cuda"
         and find_spec("triton") is not None
+        and any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
         and torch.cuda.get_device_capability(device)[0] >= 8
     )

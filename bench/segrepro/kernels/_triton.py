@@ -17,7 +17,7 @@ IMPOSSIBLE = tl.constexpr(_bilinear.IMPOSSIBLE)
 VOID = tl.constexpr(protocols.VOID)
 
 ARGMAX_PIXELS = 256
-TILE_SCORES = 2048
+TILE_SCORES = 1024
 
 # Triton would otherwise compile anew whenever one of these became 1 or a multiple of 16.
 _SIZES = ["height", "width", "full_height", "full_width", "image_step", "row_step"]
@@ -53,7 +53,7 @@ def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tenso
             *scores.stride(),
             PIXELS=pixels,
             CLASSES=room,
-            num_warps=min(16, max(1, pixels * room // 512)),
+            num_warps=min(16, max(1, pixels * room // 256)),
         )
     return sums.sum(0)
 
