@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,6 +13,13 @@ _drawing = False
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
@@ -52,5 +58,5 @@ def _lines(items: Iterable[T], description: str, total: int) -> Iterator[T]:
         now = time.monotonic()
         if now - shown >= _LOG_EVERY_SECONDS:
             shown = now
-            left = timedelta(seconds=round((now - started) / done * (total - done)))
+            left = duration((now - started) / done * (total - done))
             say(f"{description}: {done}/{total}, {left} left")

@@ -1,5 +1,7 @@
 """The schema of models, datasets, recipes and runs."""
 
+import math
+import sys
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -44,8 +46,11 @@ class ModelDefinition(Definition):
     """Raised by any change to the adapter that changes its numbers."""
     description: str = ""
     modality: Modality = "rgb"
-    recipe: str | None = "default"
-    """How `train` trains it. An empty name: the model has nothing of its own to train."""
+    recipe: str | None = None
+    """How to train it; empty for a model with nothing of its own to train. Without one, a model that
+    has `weights` or a `path` is ready as it is, and any other takes the `default` recipe."""
+    proposes: bool = False
+    """It is a Proposer, so its boxes are stored once for every run that uses them."""
     parameters: dict[str, Any] = {}
     """The adapter's keyword arguments. One named `path` or `*_path` is a file or folder, relative to
     this definition, whose contents go into the keys of jobs."""
@@ -53,10 +58,17 @@ class ModelDefinition(Definition):
     """The parameters that differ in each profile."""
     parts: dict[str, str] = {}
     """Models that are built first, and passed to the adapter under these keywords."""
+    part_recipes: dict[str, str] = {}
+    """The recipes of parts that train differently within this model."""
     weights: Path | None = None
     """A checkpoint to start from, or to evaluate."""
     deviations: tuple[str, ...] = ()
     """How it departs from its paper in every profile."""
+
+    def own_recipe(self) -> str:
+        if self.recipe is not None:
+            return self.recipe
+        return "" if self.weights or self.parameters.get("path") else "default"
 
 
 class Archive(Definition):
@@ -145,6 +157,18 @@ class Recipe(Definition):
         if self.select == "best" and not self.holdout:
             raise ValueError('select = "best" needs held-out images: set holdout above 0')
         return self
+
+    def held_out(self, images: int) -> int:
+        """A small training split gives up a fifth of its images at most."""
+        return min(self.holdout, images // 5)
+
+    def scheduled_steps(self, images: int) -> int:
+        """The schedule's length on a training split of this size. `max_steps` cuts it short."""
+        samples = (self.epochs or 0) * (images - self.held_out(images))
+        return max(self.steps or 1, math.ceil(samples / self.batch_size))
+
+    def total_steps(self, images: int) -> int:
+        return min(self.scheduled_steps(images), self.max_steps or sys.maxsize)
 
 
 class EvaluationOptions(Definition):

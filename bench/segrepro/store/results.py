@@ -157,6 +157,8 @@ class Binding(Record):
     """One key for each seed."""
     trainings: tuple[tuple[str, ...], ...] = ()
     """For each seed, the key of every stage that the model was trained in, earliest first."""
+    weights: tuple[str, ...] = ()
+    """For each seed, the job that holds the evaluated weights."""
     size: str | None = None
     """The size job of the model at its full width."""
     missing: str | None = None

@@ -12,6 +12,10 @@ from segrepro.store.results import Binding, Evaluation, JobKind, JobRecord, Size
 
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+PROPOSALS = "proposals.npz"
+TRAINED_HERE = "trained-here"
+"""Marks weights whose definition came from this user, and may name code. It is never exported."""
 
 State = Literal["done", "failed", "pending"]
 
@@ -96,8 +100,7 @@ class Store:
         """What users may call jobs: given names, and `PAPER:RUN@PROFILE` for the runs of papers."""
         found = {}
         for binding in self.bindings():
-            stages = binding.trainings[0][-1:] if binding.trainings else ()
-            for key in {"evaluate": binding.evaluations[:1], "train": stages}.get(kind, ()):
+            for key in {"evaluate": binding.evaluations, "train": binding.weights}.get(kind, ())[:1]:
                 found[f"{binding.paper}:{binding.run}@{binding.profile}"] = key
         given = sorted(self.root.glob(f"names/{kind}/[!.]*"))
         return found | {unquote(path.name): read_text(path) for path in given}

@@ -1,0 +1,86 @@
+"""The options of the commands that plan or run jobs, gathered into the runner's records."""
+
+import functools
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from segrepro.cli import options
+
+Command = Callable[..., None]
+
+_rows = click.option(
+    "--rows", multiple=True, metavar="GLOB", help="Only the rows whose label or run matches. Repeatable."
+)
+
+
+def with_targets(command: Command) -> Command:
+    return click.argument("targets", nargs=-1, metavar="[TARGET]...")(_rows(command))
+
+
+def with_request(command: Command) -> Command:
+    """Pass the shared options to the command as `request`."""
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        from segrepro.runner.plan import Request
+
+        request = Request(
+            store_folder=given.pop("store"),
+            catalogs=given.pop("catalogs"),
+            chosen_profile=given.pop("profile"),
+            data=given.pop("data"),
+            settings=given.pop("settings"),
+            allow_partial=given.pop("allow_partial"),
+            seeds=given.pop("seeds", 1),
+            command=_command_line(),
+        )
+        command(request=request, **given)
+
+    shared = (
+        options.profile,
+        options.data,
+        options.store,
+        options.settings,
+        options.catalog,
+        options.allow_partial,
+    )
+    return _with(gathered, shared)
+
+
+def with_resources(command: Command) -> Command:
+    """Pass the options that say where jobs run as `resources`."""
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        from segrepro.runner.worker import Resources
+
+        command(resources=Resources(given.pop("device"), given.pop("workers")), **given)
+
+    workers = click.option(
+        "--workers",
+        type=click.IntRange(min=0),
+        help="Threads that read training data ahead.  [default: as needed]",
+    )
+    return _with(gathered, (options.device, workers))
+
+
+def _with(command: Command, decorators: tuple[Callable[[Command], Command], ...]) -> Command:
+    for decorate in reversed(decorators):
+        command = decorate(command)
+    return command
+
+
+def _command_line() -> str:
+    """As typed, but for paths outside this folder: reports quote it, and reports are shared."""
+    return shlex.join(["segrepro", *map(_portable, sys.argv[1:])])
+
+
+def _portable(argument: str) -> str:
+    option, equals, value = argument.rpartition("=")
+    path = Path(value)
+    return f"{option}{equals}{path.name}" if path.is_absolute() or ".." in path.parts else argument

@@ -1,0 +1,52 @@
+"""Finds bad definitions, weights and files before any training starts."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from segrepro.adapters.build import build
+from segrepro.errors import InputError
+from segrepro.evaluation.background import in_threads
+from segrepro.files import write_text
+from segrepro.hardware import Hardware
+from segrepro.progress import track
+from segrepro.readers.dataset import Split
+from segrepro.runner.jobs import Job
+from segrepro.store.store import Store
+from segrepro.training.decoded import Decoded, read_pair
+from segrepro.training.loop import needs_objects
+from segrepro.training.trainer import check_trainable
+
+
+def preflight(jobs: Iterable[Job], store: Store, device: str) -> None:
+    """Raise InputError for the first fault. A plan that trains nothing finds its own soon enough."""
+    Hardware.choose(device)
+    pending = [job for job in jobs if job.data]
+    if not any(job.recipe for job in pending):
+        return
+    checked = set()
+    for job in pending:
+        assert job.data is not None
+        regions = job.recipe and job.recipe.regions
+        what = (job.kind, job.model.model_dump_json(), job.data.fingerprint, regions)
+        if what in checked:
+            continue
+        checked.add(what)
+        if "weights" not in job.upstream:
+            model = build(job.model, job.classes, pretrained=True)
+            if job.recipe:
+                check_trainable(model, job.model.name)
+                split = job.data.open(store)
+                if not split.labelled:
+                    raise InputError(f"{split.dataset.name}/{split.name} has no masks to train on.")
+                Decoded(split, store.cache("decoded"), objects=needs_objects(model, job.recipe))
+        marker = store.cache("readable") / job.data.fingerprint
+        if job.kind == "evaluate" and not marker.exists():
+            _read_all(job.data.open(store))
+            write_text(marker, "")
+
+
+def _read_all(split: Split) -> None:
+    read = partial(read_pair, split) if split.labelled else split.image
+    samples = in_threads(read, range(len(split)))
+    for _ in track(samples, f"Checking {split.dataset.name}/{split.name}", len(split)):
+        pass

@@ -1,0 +1,148 @@
+"""What each kind of job does. Only this part of the runner touches a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from segrepro.adapters.build import build
+from segrepro.adapters.weights import load_weights, read_tensors, save_weights
+from segrepro.errors import InputError
+from segrepro.evaluation.evaluator import evaluate_split
+from segrepro.evaluation.proposals import evaluate_proposals, propose_split
+from segrepro.evaluation.protocol import sampled
+from segrepro.files import replacing, write_text
+from segrepro.hardware import Hardware
+from segrepro.progress import say
+from segrepro.protocols import Proposer, Segmenter
+from segrepro.readers.dataset import Split
+from segrepro.runner.jobs import Job
+from segrepro.store.results import JobKind, Point, Size
+from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
+from segrepro.training.loop import train
+from segrepro.training.trainer import check_trainable
+
+
+@dataclass
+class Work:
+    """One job in progress. Each method leaves its files in the job's folder and returns its `result`."""
+
+    job: Job
+    store: Store
+    hardware: Hardware
+    workers: int | None = None
+    model: Any = None
+
+    def run(self) -> dict[str, Any]:
+        kinds: dict[JobKind, Callable[[], dict[str, Any]]] = {
+            "train": self._train,
+            "propose": self._propose,
+            "evaluate": self._evaluate,
+            "size": self._size,
+        }
+        return kinds[self.job.kind]()
+
+    @property
+    def _folder(self) -> Path:
+        return self.store.folder(self.job.key)
+
+    def _train(self) -> dict[str, Any]:
+        job, split = self.job, self._split()
+        torch.manual_seed(job.seed)
+        self.model = build(job.model, job.classes, pretrained=True)
+        for role, key in job.upstream.items():
+            if role.startswith("parts."):
+                load_weights(getattr(self.model, role.removeprefix("parts.")), self._weights(key))
+        if "start_from" in job.upstream:
+            _start_from(self.model, self._weights(job.upstream["start_from"]))
+        result = {}
+        if job.recipe:
+            check_trainable(self.model, job.model.name)
+            training = train(
+                self.model,
+                split,
+                job.recipe,
+                self.hardware,
+                seed=job.seed,
+                cache=self.store.cache("decoded"),
+                checkpoint=self._folder / CHECKPOINT,
+                proposals=self._proposals(),
+                workers=self.workers,
+                on_point=_report_slow_points,
+            )
+            result = training.model_dump(mode="json")
+        save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes)
+        write_text(self._folder / TRAINED_HERE, "")
+        return result
+
+    def _propose(self) -> dict[str, Any]:
+        boxes = propose_split(self._trained(), sampled(self._split(), self.job.options), self.hardware)
+        with replacing(self._folder / PROPOSALS) as draft, draft.open("wb") as file:
+            np.savez(file, boxes=np.concatenate(boxes), counts=[len(each) for each in boxes])
+        return {"images": len(boxes)}
+
+    def _evaluate(self) -> dict[str, Any]:
+        job, split, model, proposals = self.job, self._split(), self._trained(), self._proposals()
+        if isinstance(model, Proposer) and not isinstance(model, Segmenter):
+            split = sampled(split, job.options)
+            proposals = proposals or propose_split(model, split, self.hardware)
+            evaluation = evaluate_proposals(proposals, split, job.options, folder=self._folder)
+        else:
+            evaluation = evaluate_split(
+                model,
+                split,
+                job.options,
+                self.hardware,
+                scorers=job.scorers,
+                folder=self._folder,
+                proposals=proposals,
+            )
+        evaluation.save(self._folder)
+        return {"images": len(evaluation.ids)}
+
+    def _size(self) -> dict[str, Any]:
+        with torch.device("meta"):
+            model = build(self.job.model, self.job.classes, pretrained=False)
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        return Size(parameters=parameters, size_mib=4 * parameters / 2**20).model_dump()
+
+    def _split(self) -> Split:
+        assert self.job.data is not None
+        return self.job.data.open(self.store)
+
+    def _trained(self) -> Any:
+        key = self.job.upstream.get("weights")
+        self.model = build(self.job.model, self.job.classes, pretrained=key is None)
+        if key:
+            load_weights(self.model, self._weights(key))
+        return self.hardware.place(self.model)
+
+    def _weights(self, key: str) -> Path:
+        return self.store.folder(key) / WEIGHTS
+
+    def _proposals(self) -> list[np.ndarray] | None:
+        if "proposals" not in self.job.upstream:
+            return None
+        with np.load(self.store.folder(self.job.upstream["proposals"]) / PROPOSALS) as stored:
+            return np.split(stored["boxes"], np.cumsum(stored["counts"])[:-1])
+
+
+def _start_from(model: nn.Module, weights: Path) -> None:
+    """Take every tensor that the earlier stage has under the same name and shape."""
+    own = model.state_dict()
+    shared = {
+        name: t for name, t in read_tensors(weights).items() if name in own and own[name].shape == t.shape
+    }
+    if not shared.keys() & dict(model.named_parameters()).keys():
+        raise InputError(f"start_from: {weights} shares no weights with this model. Name a run of its kind.")
+    model.load_state_dict(shared, strict=False)
+
+
+def _report_slow_points(point: Point) -> None:
+    if point.train_seconds >= 20:
+        score = "" if point.score is None else f", held-out score {point.score:.2f}"
+        say(f"  step {point.step}: {point.train_seconds:.0f} s, loss {point.loss:.4f}{score}")

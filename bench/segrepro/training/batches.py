@@ -1,0 +1,123 @@
+"""Turns draws into augmented batches on the training device."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from segrepro.protocols import VOID, Batch
+from segrepro.training.decoded import Decoded
+from segrepro.training.sampling import Draw, Sampler
+
+_PADDING = 116  # near the mean of photographs, so padding normalises to about zero
+_BACKGROUND = 0
+_RESIDENT_SHARE = 0.3  # of the GPU's free memory; the network needs the rest
+_UPLOAD_BYTES = 2**28
+
+
+class Batches:
+    def __init__(self, decoded: Decoded, sampler: Sampler, device: torch.device, *, boxes: bool) -> None:
+        self._decoded = decoded
+        self._sampler = sampler
+        self._device = device
+        self._with_boxes = boxes
+        weights = sampler.class_weights()
+        self._class_weights = None if weights is None else torch.from_numpy(weights).to(device)
+        self._resident: Tensor | None = None
+        if (
+            device.type == "cuda"
+            and decoded.offsets[-1] < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        ):
+            self.keep_resident()
+
+    def keep_resident(self) -> None:
+        """Hold the whole decoded split on the device, so that no step copies pixels to it."""
+        total = int(self._decoded.offsets[-1])
+        self._resident = torch.empty(total, dtype=torch.uint8, device=self._device)
+        for start in range(0, total, _UPLOAD_BYTES):
+            chunk = np.fromfile(self._decoded.path, np.uint8, min(_UPLOAD_BYTES, total - start), offset=start)
+            self._resident[start : start + len(chunk)] = torch.from_numpy(chunk)
+
+    def stream(self, steps: range, workers: int | None = None) -> Iterator[Batch]:
+        """The batch of each step. Workers are threads that read ahead; they never change a batch."""
+        if workers is None:
+            workers = 4 if self._device.type == "cuda" and self._resident is None else 0
+        if not workers:
+            yield from (self._assemble(self._read(self._sampler.draws(step))) for step in steps)
+            return
+        with ThreadPoolExecutor(workers) as pool:
+            ahead: deque[Future[list[tuple[Draw, Tensor]]]] = deque()
+            for step in steps:
+                ahead.append(pool.submit(self._read, self._sampler.draws(step)))
+                if len(ahead) > workers:
+                    yield self._assemble(ahead.popleft().result())
+            while ahead:
+                yield self._assemble(ahead.popleft().result())
+
+    def _read(self, draws: list[Draw]) -> list[tuple[Draw, Tensor]]:
+        return [(draw, self._window(draw)) for draw in draws]
+
+    def _window(self, draw: Draw) -> Tensor:
+        """(height, width, depth) uint8."""
+        decoded, columns = self._decoded, slice(draw.left, draw.left + draw.width)
+        if self._resident is not None:
+            start, end = decoded.offsets[draw.image : draw.image + 2].tolist()
+            whole = self._resident[start:end].view(*decoded.sizes[draw.image].tolist(), decoded.depth)
+            return whole[draw.top : draw.top + draw.height, columns]
+        window = torch.from_numpy(decoded.rows(draw.image, draw.top, draw.top + draw.height))[:, columns]
+        return window.contiguous().pin_memory() if self._device.type == "cuda" else window
+
+    def _assemble(self, windows: list[tuple[Draw, Tensor]]) -> Batch:
+        height, width = self._sampler.crop or map(max, zip(*(draw.size for draw, _ in windows), strict=True))
+        shape = (len(windows), height, width)
+        images = torch.full(
+            (*shape, self._decoded.channels), _PADDING, dtype=torch.uint8, device=self._device
+        )
+        labels = torch.full(shape, VOID, dtype=torch.int16, device=self._device)
+        for place, (draw, window) in enumerate(windows):
+            window = window.to(self._device, non_blocking=True)
+            filled = (place, slice(draw.size[0]), slice(draw.size[1]))
+            for batch, sample in ((images, self._photo(draw, window)), (labels, self._labels(draw, window))):
+                batch[filled] = sample.flip(1) if draw.flip else sample
+        boxes = [self._boxes(draw) for draw, _ in windows] if self._with_boxes else None
+        return Batch(images.permute(0, 3, 1, 2), labels, self._class_weights, boxes=boxes)
+
+    def _photo(self, draw: Draw, window: Tensor) -> Tensor:
+        photo = window[..., : self._decoded.channels]
+        if draw.size == (draw.height, draw.width):
+            return photo
+        planes = photo.contiguous()[None].permute(0, 3, 1, 2)
+        on_gpu = planes.is_cuda  # CUDA resizes only floats; the CPU is fastest in uint8
+        resized = functional.interpolate(
+            planes.float() if on_gpu else planes, draw.size, mode="bilinear", antialias=True
+        )
+        return (resized.round_() if on_gpu else resized)[0].permute(1, 2, 0)
+
+    def _labels(self, draw: Draw, window: Tensor) -> Tensor:
+        channels, label_bytes = self._decoded.channels, self._decoded.label_bytes
+        labels = _integers(window[..., channels : channels + label_bytes]) + VOID
+        if draw.instance:
+            instances = _integers(window[..., channels + label_bytes :])
+            labels = labels.masked_fill((instances != draw.instance) & (labels != VOID), _BACKGROUND)
+        if draw.size != labels.shape:
+            labels = functional.interpolate(labels[None, None].float(), draw.size, mode="nearest-exact")[0, 0]
+        return labels
+
+    def _boxes(self, draw: Draw) -> Tensor:
+        height, width = draw.size
+        corners = self._decoded.boxes(draw.image).reshape(-1, 2, 2) - (draw.left, draw.top)
+        corners = np.clip(corners * (width / draw.width, height / draw.height), 0, (width, height))
+        if draw.flip:
+            corners[:, :, 0] = width - corners[:, ::-1, 0]
+        visible = corners[(corners[:, 1] > corners[:, 0]).all(axis=1)]
+        return torch.from_numpy(visible.reshape(-1, 4).astype(np.float32)).to(self._device, non_blocking=True)
+
+
+def _integers(planes: Tensor) -> Tensor:
+    """Little-endian bytes along the last axis."""
+    low = planes[..., 0].int()
+    return low if planes.shape[-1] == 1 else low + 256 * planes[..., 1].int()

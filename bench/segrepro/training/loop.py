@@ -1,0 +1,163 @@
+"""The one training loop: step, validate, checkpoint."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segrepro.adapters.weights import read_metadata, read_tensors, save_tensors
+from segrepro.catalog.definitions import Recipe
+from segrepro.errors import InputError, SegreproError
+from segrepro.hardware import Hardware
+from segrepro.progress import say, track
+from segrepro.protocols import Proposer
+from segrepro.readers.dataset import Split
+from segrepro.store.results import Point, Training
+from segrepro.training.batches import Batches
+from segrepro.training.clock import Clock
+from segrepro.training.decoded import Decoded
+from segrepro.training.heldout import held_out_score
+from segrepro.training.interrupts import interrupts_deferred
+from segrepro.training.sampling import Sampler, hold_out
+from segrepro.training.trainer import Trainer, section
+
+CHECKPOINT_SECONDS = 120.0
+_GPU_LOSS_CHECK_STEPS = 100  # reading a loss waits for the GPU
+
+
+@dataclass
+class _Progress:
+    """What a checkpoint holds beside the trainer's state."""
+
+    losses: Tensor
+    step: int = 0
+    train_seconds: float = 0.0
+    curve: list[Point] = field(default_factory=list)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def best_point(self) -> Point:
+        return max(self.curve, key=lambda point: point.score or 0.0)
+
+
+def needs_objects(model: Any, recipe: Recipe) -> bool:
+    return isinstance(model, Proposer) or recipe.regions != "image"
+
+
+def train(
+    model: Any,
+    split: Split,
+    recipe: Recipe,
+    hardware: Hardware,
+    *,
+    seed: int,
+    cache: Path,
+    checkpoint: Path,
+    proposals: Sequence[np.ndarray] | None = None,
+    workers: int | None = None,
+    on_point: Callable[[Point], None] = lambda point: None,
+) -> Training:
+    """Train `model` in place, from the checkpoint if there is one, and leave it with the selected weights."""
+    decoded = Decoded(split, cache, objects=needs_objects(model, recipe))
+    trained_on, held = hold_out(len(split), recipe)
+    held_out = split.take(held.tolist()) if len(held) else None
+    sampler = Sampler(decoded, trained_on, recipe, seed, proposals)
+    batches = Batches(decoded, sampler, hardware.device, boxes=isinstance(model, Proposer))
+    steps = recipe.total_steps(len(split))
+    validations = {-(-steps * point // recipe.validations) for point in range(1, recipe.validations + 1)}
+    check_every = _GPU_LOSS_CHECK_STEPS if hardware.device.type == "cuda" else 1
+
+    trainer = Trainer(model, recipe, hardware, recipe.scheduled_steps(len(split)), seed)
+    progress = _resume(checkpoint, trainer, torch.zeros(steps, device=hardware.device))
+    clock = Clock(hardware.synchronise, progress.train_seconds)
+
+    def validate_if_due() -> None:
+        previous = progress.curve[-1].step if progress.curve else 0
+        if progress.step not in validations or progress.step == previous:
+            return
+        with clock.paused():
+            _check_finite(progress.losses, previous, progress.step)
+            with trainer.delivering():
+                score = held_out and held_out_score(model, held_out, recipe, hardware)
+            loss = progress.losses[previous : progress.step].mean().item()
+            point = Point(step=progress.step, train_seconds=clock.train_seconds, loss=loss, score=score)
+            with interrupts_deferred():
+                progress.curve.append(point)
+                if recipe.select == "best" and held_out and progress.best_point() is point:
+                    progress.best = trainer.weights()
+            on_point(point)
+
+    def save() -> None:
+        with clock.paused(), interrupts_deferred():
+            _check_finite(progress.losses, 0, progress.step)
+            progress.train_seconds = clock.train_seconds
+            _save(checkpoint, trainer, progress)
+
+    saved_at = time.monotonic()
+    remaining = range(progress.step, steps)
+    try:
+        validate_if_due()
+        for batch in track(batches.stream(remaining, workers), "Training", len(remaining)):
+            with interrupts_deferred():
+                progress.losses[progress.step] = trainer.step(batch, progress.step)
+                progress.step += 1
+            if progress.step % check_every == 0:
+                _check_finite(progress.losses, progress.step - check_every, progress.step)
+            validate_if_due()
+            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                save()
+                saved_at = time.monotonic()
+    except KeyboardInterrupt:
+        save()
+        raise
+
+    model.load_state_dict(progress.best or trainer.weights())
+    if recipe.norm_batches:
+        trainer.estimate_norms(batches.stream(range(steps, steps + min(steps, recipe.norm_batches)), workers))
+    with clock.paused():
+        return Training(
+            steps=steps,
+            images_per_step=recipe.batch_size,
+            train_seconds=clock.train_seconds,
+            selected_step=progress.best_point().step if progress.best else steps,
+            curve=tuple(progress.curve),
+        )
+
+
+def _check_finite(losses: Tensor, start: int, end: int) -> None:
+    faulty = (~losses[start:end].isfinite()).nonzero()
+    if len(faulty):
+        step = start + int(faulty[0])
+        raise SegreproError(f"The loss became {losses[step].item()} at step {step + 1}. Try a lower lr.")
+
+
+def _save(path: Path, trainer: Trainer, progress: _Progress) -> None:
+    tensors = trainer.state() | {f"best/{name}": tensor for name, tensor in progress.best.items()}
+    curve = [point.model_dump() for point in progress.curve]
+    metadata = {"step": progress.step, "train_seconds": progress.train_seconds, "curve": curve}
+    save_tensors(tensors | {"losses": progress.losses}, path, metadata)
+
+
+def _resume(path: Path, trainer: Trainer, losses: Tensor) -> _Progress:
+    if not path.exists():
+        return _Progress(losses)
+    try:
+        metadata, tensors = read_metadata(path), read_tensors(path)
+    except InputError:
+        metadata = None
+    if metadata is None:
+        say(f"The checkpoint {path} is damaged, so this training starts again.")
+        return _Progress(losses)
+    trainer.restore(tensors)
+    say(f"Resuming from step {metadata['step']}.")
+    return _Progress(
+        losses=losses.copy_(tensors["losses"]),
+        step=metadata["step"],
+        train_seconds=metadata["train_seconds"],
+        curve=[Point(**point) for point in metadata["curve"]],
+        best=section(tensors, "best"),
+    )
