@@ -1,6 +1,7 @@
 """Opens a dataset of any format, and refuses a split that is incomplete or leaks into training."""
 
 import filecmp
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -149,7 +150,7 @@ class Dataset:
         absent: dict[Path, None] = {}
         for image_id in listed:
             files = self._files(name, image_id, modality, images or not labelled, labelled)
-            if lacking := [path for path in files if not path.exists()]:
+            if lacking := [path for path in files if not os.access(path, os.F_OK)]:
                 absent.update(dict.fromkeys(lacking))
             else:
                 whole[image_id] = files

@@ -141,7 +141,8 @@ class Folder(Reader):
         suffix = self.options.mask_suffix
         if suffix is None:
             suffix = _usual_ending({stem for stem, _ in images}, [stem for stem, _ in masks], together)
-        masks = [(stem.removesuffix(suffix), path) for stem, path in masks if stem.endswith(suffix)]
+        if suffix:
+            masks = [(stem.removesuffix(suffix), path) for stem, path in masks if stem.endswith(suffix)]
         if together:
             # With no ending to tell them apart, a photo is a JPEG and its mask is not.
             masks = [

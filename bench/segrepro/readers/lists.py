@@ -18,7 +18,11 @@ from segrepro.readers.palette import VOID_COLOUR
 MAX_FILE_ID = 2**24
 
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"})
-_HEADING = re.compile(r"(class|label|category)?[ _]?(names?)?|classes|labels|categories", re.IGNORECASE)
+_HEADINGS = frozenset(
+    {"class", "classes", "classname", "label", "labels", "name", "names", "category", "categories"}
+    | {"classid", "id", "idx", "index", "number", "pixel", "value"}
+)
+_CHANNELS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 _ID_HEADING = re.compile(r"(image|file)?[ _]?(id|name|path)?s?", re.IGNORECASE)
 _NUMBER = re.compile(r"(-?\d{1,9})(?:\.0+)?", re.ASCII)
 _NUMBERED = re.compile(r"(-?\d{1,9})(?:\s*[:=]\s*|\.?\s+)(\S.*)", re.ASCII)
@@ -59,7 +63,7 @@ def read_split_list(path: Path) -> tuple[str, ...]:
     """One image a line, as a relative stem. An extension, and a mask's path after it, are dropped."""
     lines = _lines(path)
     ids = [_image_id(text) for _, text in lines]
-    if ids and _ID_HEADING.fullmatch(ids[0]):
+    if ids and _ID_HEADING.fullmatch(re.split("[,;]", ids[0])[0]):
         del ids[0]
     _refuse_repeats(ids, "image", path)
     return tuple(ids)
@@ -80,6 +84,10 @@ def _lines(path: Path) -> list[Line]:
         for number, line in lines
         if line.strip('",;\t ') and not line.startswith(("#", '"# ')) and not line.startswith("sep=")
     ]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
 
 
 def _unquoted(text: str) -> str:
@@ -103,7 +111,7 @@ def _colour(values: Iterable[str | int], path: Path, number: int) -> Colour:
 
 def _label_map(lines: Sequence[Line], path: Path) -> list[_Entry]:
     matches = [_COLOURED.fullmatch(_unquoted(text)) for _, text in lines]
-    if not any(matches):
+    if not any(matches) and not any(text.endswith("::") for _, text in lines):
         return []
     entries = []
     for (number, text), match in zip(lines, matches, strict=True):
@@ -120,10 +128,14 @@ def _table(lines: Sequence[Line], path: Path) -> list[_Entry]:
         first = next((place for place, row in enumerate(rows) if row), None)
         if first is None:
             continue
-        # Only a title and a header, which hold no id, may stand above the rows.
-        for place, (number, text) in enumerate(lines):
-            if not rows[place] and (place > first or text[0].isdigit()):
+        # Only a header, and any title above it, may precede the rows.
+        header = _words(lines[first - 1][1]) if first else []
+        start = first if _HEADINGS.intersection(header) else max(first - 1, 0)
+        for (number, text), row in zip(lines[start:], rows[start:], strict=True):
+            if not row:
                 raise InputError(f'{path}, line {number}: give "{text}" the columns of the other lines.')
+        if [_CHANNELS[word] for word in header if word in _CHANNELS] not in ([], [0, 1, 2]):
+            raise InputError(f"{path}, line {lines[first - 1][0]}: put the colours in the order R, G, B.")
         return [row for row in rows if row]
     return []
 
@@ -164,9 +176,10 @@ def _names(lines: Sequence[Line], path: Path) -> list[_Entry]:
     names = [_unquoted(text) for _, text in lines]
     if len(names) == 1:
         names = [_unquoted(name.strip()) for name in re.split("[,;\t]", lines[0][1]) if name.strip()]
-    if _HEADING.fullmatch(names[0]):
+    words = set(_words(lines[0][1]))
+    if words & _HEADINGS and words <= _HEADINGS | _CHANNELS.keys():
         raise InputError(
-            f'{path}, line {lines[0][0]}: "{names[0]}" may be a heading or class 0. '
+            f'{path}, line {lines[0][0]}: "{lines[0][1]}" may be a heading or class 0. '
             "Delete the line, or number the classes, as in 0,background."
         )
     # labelme's labels.txt opens with its void.

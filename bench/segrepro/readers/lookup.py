@@ -21,7 +21,7 @@ class Lookup:
         if file_ids is None:
             file_ids = {index: index for index in range(classes)} | {default_void(classes): VOID}
         self.file_ids = dict(file_ids)
-        # An unlisted entry at each end catches every id that `take` clips.
+        # The last entry stays unlisted, to catch every larger id that `take` clips.
         self._first = min(0, min(file_ids))
         self._indices = np.full(max(file_ids) - self._first + 2, _UNLISTED, np.int16)
         self._indices[np.array(list(file_ids)) - self._first] = list(file_ids.values())
@@ -34,8 +34,10 @@ class Lookup:
         if ids.dtype.kind not in "iub":
             raise InputError(f"{where} holds {ids.dtype} values. A mask holds integer ids.")
         flat = ids.reshape(-1)
-        if ids.dtype.kind == "i" and flat.size and flat.min() < self._first:
-            raise self._unknown(flat.min(), where)
+        if ids.dtype not in (np.uint8, np.uint16) and flat.size:
+            for extreme in (int(flat.min()), int(flat.max())):
+                if extreme not in self.file_ids:
+                    raise self._unknown(extreme, where)
         labels = np.empty(flat.size, np.int16)
         # In pieces, because `take` widens its indices to 64 bits.
         for start in range(0, flat.size, _CHUNK_PIXELS):

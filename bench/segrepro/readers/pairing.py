@@ -58,7 +58,7 @@ def by_stem(files: Iterable[tuple[str, Path]]) -> tuple[dict[str, Path], list[st
         if found.setdefault(stem, path) is not path:
             both = " and ".join(sorted([str(found[stem]), str(path)]))
             duplicates.append(f"{both} name the same image. Keep one.")
-    return dict(sorted(found.items())), sorted(duplicates)
+    return {stem: found[stem] for stem in sorted(found)}, sorted(duplicates)
 
 
 def walk(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[str, Path]]:
@@ -72,14 +72,16 @@ def walk(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[str, Path]]:
         if real in above:
             continue
         with os.scandir(current) as entries:
-            for entry in entries:
-                if is_litter(entry.name):
-                    continue
-                stem, dot, extension = entry.name.rpartition(".")
-                if entry.is_dir():
-                    pending.append((current / entry.name, f"{prefix}{entry.name}/", (*above, real)))
-                elif dot + extension.lower() in suffixes:
-                    yield normalised(prefix + stem), current / entry.name
+            folders = {entry.name for entry in entries if entry.is_dir()}
+        # Listing twice is quicker than joining paths: `iterdir` makes its own without parsing them.
+        for path in current.iterdir():
+            if is_litter(name := path.name):
+                continue
+            stem, dot, extension = name.rpartition(".")
+            if name in folders:
+                pending.append((path, f"{prefix}{name}/", (*above, real)))
+            elif dot + extension.lower() in suffixes:
+                yield normalised(prefix + stem), path
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """An inventory and a check's findings, as text for the terminal."""
 
+from collections.abc import Sequence
+
 from tabulate import tabulate
 
 from segrepro.readers.check import Findings, SplitContents
@@ -64,6 +66,6 @@ def _fraction(present: int, expected: int) -> str:
     return f"{present:,}" if present == expected else f"{present:,} of {expected:,}"
 
 
-def _table(rows: list[tuple[object, ...]], headers: list[str], numeric: range) -> str:
+def _table(rows: Sequence[tuple[object, ...]], headers: list[str], numeric: range) -> str:
     alignments = ["right" if column in numeric else "left" for column in range(len(headers))]
     return tabulate(rows, headers, disable_numparse=True, colalign=alignments)

@@ -1,0 +1,43 @@
+"""The mask decoder, and reopening a large dataset."""
+
+import time
+
+import numpy as np
+from PIL import Image
+
+from segrepro.readers.decode import read_mask
+from user_folders import make_folder, opened, save
+
+
+def test_decoding_masks(versus, tmp_path):
+    paths = []
+    for seed in range(50):
+        regions = np.random.default_rng(seed).integers(0, 21, (6, 8), np.uint8)
+        field = Image.fromarray(regions).resize((500, 375), Image.Resampling.BICUBIC)
+        paths.append(save(tmp_path / f"{seed}.png", np.array(field) // 4))
+
+    def pillow():
+        for path in paths:
+            np.array(Image.open(path))
+
+    def ours():
+        for path in paths:
+            read_mask(path)
+
+    versus("Decode 50 masks of 500×375", ours, {"Pillow and NumPy": pillow}, target=1.1)
+
+
+def test_reopening_20_000_images(benchmark, tmp_path):
+    root = make_folder(tmp_path / "data")
+    for sample in (root / "images/train/a.jpg", root / "masks/train/a.png"):
+        contents = sample.read_bytes()
+        for n in range(20_000):
+            sample.with_stem(str(n)).write_bytes(contents)
+    time.sleep(0.1)
+
+    def fingerprint():
+        return opened(root, cache=tmp_path / "cache").split("train").fingerprint
+
+    first = fingerprint()
+    assert benchmark.pedantic(fingerprint, rounds=5) == first
+    assert benchmark.stats["median"] < 1

@@ -1,0 +1,112 @@
+import pytest
+
+from segrepro.errors import InputError
+from segrepro.readers.lists import ClassList, read_class_list, read_split_list
+from user_folders import write
+
+NAMES = ("background", "traffic light", "café")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "background\ntraffic light\ncafé\n",
+        "\ufeffbackground\r\ntraffic light\r\ncafé",
+        "background\rtraffic light\rcafe\u0301\r",
+        "# my classes\n\n  background \n\t\ntraffic light\xa0\ncafé\n\n",
+        '"background",,\n"traffic light",,\n"café",,\n,,\n',
+        "background, traffic light, café\n",
+        "__ignore__\nbackground\ntraffic light\ncafé\n",
+        "Pixel Value, Class\n0, background\n1, traffic light\n2, café\n",
+        'sep=;\nMy classes;\n\n"id";"name"\n"2";"café"\n"0";"background"\n"1";"traffic light"\n',
+        "name\tid\nbackground\t0.0\ntraffic light\t1.0\ncafé\t2.0\n",
+        "0: background\n1: traffic light\n2: café\n",
+        "0 background\n1 traffic light\n2 café\n",
+    ],
+)
+def test_class_lists_as_people_save_them(tmp_path, text):
+    assert read_class_list(write(tmp_path / "c.txt", text)) == ClassList(NAMES, {0: 0, 1: 1, 2: 2})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# label:color_rgb:parts:actions\nbackground:0,128,0::\ntraffic light:1,2,3::\ncafé:0,0,0::\n",
+        "\ufeffbackground : 0, 128, 0\r\n\r\ntraffic light:1,2,3:lamp,pole:\r\ncafé:0,0,0",
+        '"background:0,128,0::"\n"traffic light:1,2,3::"\n"café:0,0,0::"\n',
+        "name,r,g,b\nbackground,0,128,0\ntraffic light,1,2,3\ncafé,0,0,0\n",
+    ],
+)
+def test_label_maps(tmp_path, text):
+    listed = read_class_list(write(tmp_path / "labelmap.txt", text))
+    assert (listed.names, listed.colours) == (NAMES, {(0, 128, 0): 0, (1, 2, 3): 1, (0, 0, 0): 2})
+
+
+def test_names_stay_text(tmp_path):
+    names = ("<b>", "a|b", "50%", "=1+1", "person, individual", "NA", "7", "2 euro", 'a 12" disc')
+    assert read_class_list(write(tmp_path / "c.txt", "\n".join(names))).names == names
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "file_ids"),
+    [
+        ("0,background\n255,crack", ("background", "crack"), {0: 0, 255: 1}),
+        ("1,a\n2,b\n255,void", ("a", "b"), {1: 0, 2: 1, 255: -1}),
+        ("a:0,0,0::\nb:::\nignored:224,224,192::", ("a", "b"), {0: 0, 1: 1, 2: -1}),
+    ],
+)
+def test_ids_and_void(tmp_path, text, names, file_ids):
+    listed = read_class_list(write(tmp_path / "c.txt", text))
+    assert (listed.names, listed.file_ids) == (names, file_ids)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n# nothing\n", "no classes"),
+        ("name\ncat\ndog", 'line 1: "name" may be a heading'),
+        ("cat\ndog\ncat", 'class "cat" more than once'),
+        ("0,cat\n0,dog", 'id "0" more than once'),
+        ("cat:1,2,3\ndog:1,2,3", 'colour "1,2,3" more than once'),
+        ("cat:1,2,300", "line 1: 1,2,300 is not a colour"),
+        ("cat:1,2,3\ndog:1,2", "line 2"),
+        ("0,cat\ndog\n2,cow", "line 2"),
+        ("background\n1,cat\n2,dog", "line 1"),
+        ("id,name\nn/a,cat\n1,dog", "line 2"),
+        ("Pixel Value, Class\n0,\n1,", "may be a heading"),
+        ("name,b,g,r\ncat,1,2,3", "order R, G, B"),
+        ("cat:1,,3::\ndog:4,,6::", "line 1"),
+        ("0,cat,4\n1,dog,5", "line 1: cannot tell the columns"),
+        ("0,cat\n999999999,dog", "outside"),
+        pytest.param("\n".join(f"c{n}" for n in range(16_385)), "the limit is 16,384", id="too many"),
+    ],
+)
+def test_unclear_class_lists_are_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"c.txt.*{message}"):
+        read_class_list(write(tmp_path / "c.txt", text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_other_encodings_are_named_as_the_cause(tmp_path, encoding):
+    (tmp_path / "c.txt").write_bytes("café\ndog\n".encode(encoding))
+    with pytest.raises(InputError, match="UTF-8"):
+        read_class_list(tmp_path / "c.txt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "007\nold town/v1.2 é\n",
+        "\ufeff 007 \r\n\r\nold town\\v1.2 e\u0301.JPG\r\n",
+        "./007.jpg masks/007.png\n/old town/v1.2 é.jpg masks/other.png",
+        'image,mask\n"007.jpg","007.png"\n"old town/v1.2 é","x"\n,\n',
+        "filename\n007\t1\nold town/v1.2 é\t2\n",
+    ],
+)
+def test_split_lists_as_people_save_them(tmp_path, text):
+    assert read_split_list(write(tmp_path / "val.txt", text)) == ("007", "old town/v1.2 é")
+
+
+def test_an_image_listed_twice_is_refused(tmp_path):
+    with pytest.raises(InputError, match='image "a" more than once'):
+        read_split_list(write(tmp_path / "val.txt", "a\nb\na.jpg\n"))
