@@ -1,10 +1,16 @@
 """`segrepro report`."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from segrepro.cli import options
+
+if TYPE_CHECKING:
+    from segrepro.catalog.targets import Target
+    from segrepro.reporting.report import Summary
 
 
 def _parse_server_results(
@@ -66,12 +72,17 @@ def command(
         record_server_result(outcomes, papers, row, file)
     # With no target named, a paper that was never run is left out.
     papers = [paper for paper in papers if targets or paper.name in outcomes.papers()]
-    summary = write_reports(catalog, outcomes.store, papers, profile, out or Path("reports") / profile)
+    out = out or Path("reports") / profile
+    show(write_reports(catalog, outcomes.store, papers, profile, out), selected, out, as_json)
+
+
+def show(summary: "Summary", targets: Sequence["Target"], out: Path, as_json: bool) -> None:
+    """Print the exhibits that were asked for. Of several, those with no results are left out."""
     if as_json:
         options.print_json(summary.as_json())
         return
-    asked = {f"{target.paper.name}/{name}" for target in selected for name in target.exhibits}
+    asked = {f"{target.paper.name}/{name}" for target in targets for name in target.exhibits}
     for exhibit in summary.exhibits:
-        if exhibit.path in asked and exhibit.has_results:
+        if exhibit.path in asked and (exhibit.has_results or len(asked) == 1):
             click.echo(summary.markdown(exhibit.layout.paper.name, exhibit.layout.name))
-    click.echo(f"Wrote {summary.out / 'README.md'} and {summary.out / 'index.html'}.", err=True)
+    click.echo(f"Wrote {out / 'README.md'} and {out / 'index.html'}.", err=True)

@@ -11,6 +11,7 @@ from segrepro.reporting.bootstrap import Bootstrap
 from segrepro.reporting.layout import Layout, Slot
 from segrepro.reporting.measures import TIME_MEASURES, Reading, read, read_class
 from segrepro.reporting.outcomes import Absent, Outcome, Outcomes
+from segrepro.reporting.server import server_scores
 
 Status = Literal["measured", "stand-in", "quoted", "missing", "failed", "awaiting-server"]
 
@@ -140,7 +141,9 @@ def _block(layout: Layout, slots: list[Slot], outcomes: Outcomes, bootstrap: Boo
         for column in (*classes, *slot.columns):
             found, comparable = None, True
             if outcome and column in classes:
-                found = read_class(bootstrap, outcome, slot.row.scorer, column)
+                # A generated class is not the published one, even if it has the same name.
+                if not (outcome.binding.generated and column in slot.published):
+                    found = read_class(bootstrap, outcome, slot.row.scorer, column)
             elif outcome and column not in table.quoted_columns:
                 what = Measure.named(column)
                 found = read(bootstrap, outcome, slot.row.scorer, what, peers)
@@ -158,11 +161,19 @@ def _outcome(slot: Slot, outcomes: Outcomes) -> Outcome | None:
     if not slot.row.run:
         return None
     outcome = outcomes.of(slot.paper, slot.row.run)
-    if slot.row.stand_in and (substitute := outcomes.of(slot.paper, slot.row.stand_in)).binding.stand_in:
-        outcome = substitute
+    if slot.row.stand_in and not _speaks_for_itself(outcome, slot.row.scorer):
+        substitute = outcomes.of(slot.paper, slot.row.stand_in)
+        outcome = substitute if substitute.binding.stand_in else outcome
     # Another paper's row that nobody has run is not this paper's gap: it is quoted.
     unmeasured = outcome.absent and isinstance(outcome.size, Absent)
     return None if slot.borrowed and unmeasured else outcome
+
+
+def _speaks_for_itself(outcome: Outcome, scorer: str) -> bool:
+    """A stand-in never hides a failure, or scores that the user has fetched from the server."""
+    if outcome.absent:
+        return outcome.absent.status == "failed"
+    return server_scores(outcome, scorer) is not None
 
 
 def _cell(

@@ -23,8 +23,8 @@ def results(exhibit: Exhibit) -> list[Node]:
         gaps += [(name, "" if cell.reading else cell.note) for cell in cells]
         if line.outcome and not cells:
             gaps.append((name, line.outcome.absent.reason if line.outcome.absent else ""))
-        if line.finished and exhibit.profile != "demo":
-            stand_ins.append((name, line.finished.binding.stand_in or ""))
+        if line.outcome and exhibit.profile != "demo":
+            stand_ins.append((name, (line.finished and line.finished.binding.stand_in) or ""))
         if line.finished and line.finished.run != line.slot.row.run:
             remarks.append(
                 (name, f"filled from the run {line.finished.run}, since no server scores this data")
@@ -65,7 +65,7 @@ def body(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
         if line.finished
         for departure in ("", *line.finished.binding.deviations)
     ]
-    protocols = [(name, reading.protocol) for name, reading in readings]
+    protocols = [(name, protocol) for name, line in named for protocol in _protocols(line)]
     return [
         *opening,
         *shown[:grid_count],
@@ -93,6 +93,12 @@ def archive_name(exhibit: Exhibit, line: Line) -> str:
 def _name(exhibit: Exhibit, line: Line) -> str:
     namesakes = sum(other.label == line.label for other in exhibit.lines())
     return f"{line.label} ({line.slot.dataset})" if namesakes > 1 else line.label
+
+
+def _protocols(line: Line) -> list[str]:
+    """Where a row has several, each names its columns."""
+    used = grouped((cell.column, cell.reading.protocol) for cell in line.cells.values() if cell.reading)
+    return [f"{protocol} ({columns})" if len(used) > 1 else protocol for columns, (protocol,) in used]
 
 
 def _server_steps(exhibit: Exhibit) -> list[Node]:

@@ -1,6 +1,6 @@
 """Sets an exhibit's cells out as tables. Stand-ins never share a table with published scores."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 
 from segrepro.catalog.papers import SIZE_MEASURES, Measure
 from segrepro.reporting.cells import Block, Cell, Exhibit, Line
@@ -22,7 +22,7 @@ def grids(exhibit: Exhibit) -> list[Grid]:
     return [grid for block in exhibit.blocks for grid in _block_grids(exhibit, block) if grid.rows]
 
 
-def _block_grids(exhibit: Exhibit, block: Block) -> Iterator[Grid]:
+def _block_grids(exhibit: Exhibit, block: Block) -> list[Grid]:
     cells = [cell for line in block.lines for cell in line.cells.values()]
     ours = _rank(
         (
@@ -42,18 +42,23 @@ def _block_grids(exhibit: Exhibit, block: Block) -> Iterator[Grid]:
     )
     apart, together = [], []
     for line in block.lines:
-        results, published = list(_results(line, ours)), _published(line, theirs)
-        if exhibit.profile == "demo" or any(cell.status == "stand-in" for cell in line.cells.values()):
-            apart.append((line, results))
-            together.append((line, [published]))
-        else:
-            differences = _tier(line, "difference", _difference)
-            together.append((line, [*results, published, differences]))
+        run = [cell for cell in line.cells.values() if cell.status != "quoted"]
+        stands_in = exhibit.profile == "demo" or any(cell.status == "stand-in" for cell in run)
+        # Sizes are measured even where a row's scores stand in.
+        beside = [cell for cell in run if cell.status == "measured" or not stands_in]
+        apart.append(
+            (line, _results([cell for cell in run if stands_in and cell.status != "measured"], ours))
+        )
+        source = "published" if line.outcome else "quoted"
+        published = _tier(source, line.cells.values(), lambda cell: cell.published, theirs)
+        together.append(
+            (line, [*_results(beside, ours), published, _tier("difference", beside, _difference)])
+        )
     dataset = block.dataset if len(exhibit.blocks) > 1 else ""
-    yield _grid(block, apart, f"Standing in for {dataset}" if dataset else "Stand-ins")
-    if any(tiers for _, tiers in apart) and all(len(tiers) == 1 for _, tiers in together):
+    stand_ins = _grid(block, apart, f"Standing in for {dataset}" if dataset else "Stand-ins")
+    if stand_ins.rows and not any(cell.status == "measured" for cell in cells):
         dataset = f"As published, on {dataset}" if dataset else "As published"
-    yield _grid(block, together, dataset)
+    return [stand_ins, _grid(block, together, dataset)]
 
 
 def _lower_is_better(column: str) -> bool:
@@ -75,29 +80,24 @@ def _rank(entries: Iterable[tuple[Cell, Hashable, float, bool]]) -> _Marks:
     return marks
 
 
-def _tier(line: Line, name: str, show: Callable[[Cell], str], marks: _Marks | None = None) -> _Tier:
-    texts = {column: show(cell) for column, cell in line.cells.items()}
+def _tier(
+    name: str, cells: Iterable[Cell], show: Callable[[Cell], str], marks: _Marks | None = None
+) -> _Tier:
     return name, {
-        column: Text(text, (marks or {}).get((line.label, column), ""))
-        for column, text in texts.items()
-        if text
+        cell.column: Text(text, (marks or {}).get((cell.row, cell.column), ""))
+        for cell in cells
+        if (text := show(cell))
     }
 
 
-def _results(line: Line, marks: _Marks) -> Iterator[_Tier]:
-    cells = [cell for cell in line.cells.values() if cell.status != "quoted"]
-    # Sizes are measured even where scores stand in, so each status has a line of its own.
-    for status in dict.fromkeys(cell.status for cell in cells):
-        yield _tier(
-            line, status, lambda cell, status=status: _value(cell) if cell.status == status else "", marks
-        )  # type: ignore[misc]
-    yield _tier(line, "95% interval", _interval)
+def _results(cells: list[Cell], marks: _Marks) -> list[_Tier]:
+    statuses = dict.fromkeys(cell.status for cell in cells)
     seeds = max((len(cell.reading.seeds) for cell in cells if cell.reading), default=0)
-    yield _tier(line, f"s.d. of {seeds} seeds", _seed_sd)
-
-
-def _published(line: Line, marks: _Marks) -> _Tier:
-    return _tier(line, "published" if line.outcome else "quoted", lambda cell: cell.published, marks)
+    return [
+        *(_tier(name, [cell for cell in cells if cell.status == name], _value, marks) for name in statuses),
+        _tier("95% interval", cells, _interval),
+        _tier(f"s.d. of {seeds} seeds", cells, _seed_sd),
+    ]
 
 
 def _value(cell: Cell) -> str:

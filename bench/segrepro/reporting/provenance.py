@@ -10,10 +10,7 @@ from segrepro.reporting.outcomes import Outcome, without_paths
 from segrepro.reporting.wording import duration, grouped
 from segrepro.store.results import JobRecord
 
-_OWN_COPY = (
-    "The files were the user's own copy. Scores carry its fingerprint, but nothing here proves that it "
-    "matches the official release."
-)
+_OWN_COPY = "The files were the user's own copy: nothing here proves that it matches the official release."
 
 
 class Provenance:
@@ -25,11 +22,11 @@ class Provenance:
         """Of finished runs."""
         if not runs:
             return []
-        header = ["Run", "Evaluation job", "Seeds", "Steps", "Training", "Evaluation"]
+        header = ["Run", "Evaluation job", "Data fingerprint", "Seeds", "Steps", "Training", "Evaluation"]
         setups = [(run.run, _setup(record)) for run in runs for record in _records(run)]
         commands = list(dict.fromkeys(run.binding.command for run in runs if run.binding.command))
         return [
-            plain_grid(header, map(_row, runs), labels=2),
+            plain_grid(header, map(_row, runs), labels=3),
             *notes("Hardware and software", grouped(setups, "Every run")),
             *notes("Commands", [("", commands)], code=True),
             *notes("Data", [("", self._data(runs))]),
@@ -69,6 +66,7 @@ def _row(run: Outcome) -> list[str]:
     return [
         run.run,
         run.records[0].key,
+        run.evaluations[0].protocol.fingerprint,
         str(len(run.records)),
         " + ".join(f"{stage.steps:,}" for stage in stages),
         " + ".join(duration(stage.train_seconds) for stage in stages),

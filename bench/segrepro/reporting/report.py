@@ -92,6 +92,7 @@ def write_reports(
         readme += overview(report)
         parts.append(Part(overview(report)))
         for exhibit in report.exhibits:
+            _copy_archives(exhibit, outcomes, folder)
             heading = Heading(3, exhibit.layout.heading)
             parts.append(Part([heading, *_write_exhibit(exhibit, folder, provenance)], exhibit.path))
             if exhibit.has_results and any(exhibit.cells()):
@@ -126,11 +127,6 @@ def _write_exhibit(exhibit: Exhibit, folder: ReportFolder, provenance: Provenanc
         folder.write(
             f"{exhibit.path}.tex", latex(layout.table.title or layout.heading, remark, grids(exhibit))
         )
-    for line in exhibit.lines():
-        if line.slot.row.run:
-            source = line.finished and archive(line.finished, line.slot.row.scorer)
-            content = source.read_bytes() if source and source.exists() else None
-            folder.write(f"{layout.paper.name}/{archive_name(exhibit, line)}", content, private=True)
     nodes = body(exhibit, picture)
     runs = provenance.describe(finished_runs([exhibit]))
     source_line = Paragraph(". ".join(filter(None, [layout.paper.title, layout.paper.citation])))
@@ -142,6 +138,15 @@ def _write_exhibit(exhibit: Exhibit, folder: ReportFolder, provenance: Provenanc
     ]
     folder.write(f"{exhibit.path}.md", markdown(document))
     return nodes
+
+
+def _copy_archives(exhibit: Exhibit, outcomes: Outcomes, folder: ReportFolder) -> None:
+    for line in exhibit.lines():
+        if line.slot.row.run:
+            run = outcomes.of(line.slot.paper, line.slot.row.run)
+            source = run.unlabelled and archive(run, line.slot.row.scorer)
+            content = source.read_bytes() if source and source.exists() else None
+            folder.write(f"{exhibit.layout.paper.name}/{archive_name(exhibit, line)}", content, private=True)
 
 
 def _with_other_papers(papers: Sequence[Paper], outcomes: Outcomes, folder: ReportFolder) -> list[Paper]:

@@ -12,7 +12,7 @@ PROFILES = {
         "It departs from the papers by design, so a difference from them is not a failed replication."
     ),
     "fast": "Fast profile: real data and the papers' networks, with a tuned schedule in place of theirs.",
-    "paper": "Paper profile: real data, with the networks and recipes as published.",
+    "paper": "Paper profile: the networks and recipes as published, but for the departures listed.",
 }
 
 
