@@ -4,6 +4,8 @@ Positions come from integer arithmetic in the kernels, since a table would be a 
 Pixel p of P lies at ((2p + 1) n − P) / 2P among n cells.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -59,55 +61,55 @@ def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tenso
 
 
 @triton.jit
-def _position(pixel, cells, pixels):
+def _position(pixel: Any, cells: Any, pixels: Any) -> Any:
     """A pixel's place among the cells, in units of 1 / (2 pixels)."""
     return tl.maximum((2 * pixel + 1) * cells - pixels, 0)
 
 
 @triton.jit
-def _share(pixel, before, cells, pixels):
+def _share(pixel: Any, before: Any, cells: Any, pixels: Any) -> Any:
     share = (_position(pixel, cells, pixels) - 2 * before * pixels).to(tl.float32) / (2 * pixels)
     return tl.where(before == cells - 1, 0.0, share)
 
 
 @triton.jit
-def _after(before, cells, pixels):
+def _after(before: Any, cells: Any, pixels: Any) -> Any:
     return tl.where(cells == pixels, before, tl.minimum(before + 1, cells - 1))
 
 
 @triton.jit
-def _first_pixel(block, cells, pixels):
+def _first_pixel(block: Any, cells: Any, pixels: Any) -> Any:
     first = ((2 * block + 1) * pixels + cells - 1) // (2 * cells)
     return tl.where(block == 0, 0, tl.minimum(first, pixels))
 
 
 @triton.jit
-def _finite(address):
+def _finite(address: Any) -> Any:
     return tl.minimum(tl.maximum(tl.load(address).to(tl.float32), -HUGE), HUGE)
 
 
 @triton.jit
-def _logits(address, real):
+def _logits(address: Any, real: Any) -> Any:
     logits = tl.load(address, mask=real, other=0.0).to(tl.float32)
     return tl.where(logits < -HUGE, -HUGE, logits)[None, :]
 
 
 @triton.jit(do_not_specialize=_SIZES)
 def _label(
-    scores,
-    allowed,
-    labels,
-    classes,
-    height,
-    width,
-    full_height,
-    full_width,
-    image_step,
-    class_step,
-    row_step,
-    column_step,
+    scores: Any,
+    allowed: Any,
+    labels: Any,
+    classes: Any,
+    height: Any,
+    width: Any,
+    full_height: Any,
+    full_width: Any,
+    image_step: Any,
+    class_step: Any,
+    row_step: Any,
+    column_step: Any,
     PIXELS: tl.constexpr,
-):
+) -> None:
     """One program labels a run of pixels, class by class."""
     area = full_height * full_width
     parts = tl.cdiv(area, PIXELS)
@@ -140,23 +142,23 @@ def _label(
 
 @triton.jit(do_not_specialize=_SIZES)
 def _add_up(
-    scores,
-    labels,
-    weights,
-    gradient,
-    sums,
-    classes,
-    height,
-    width,
-    full_height,
-    full_width,
-    image_step,
-    class_step,
-    row_step,
-    column_step,
+    scores: Any,
+    labels: Any,
+    weights: Any,
+    gradient: Any,
+    sums: Any,
+    classes: Any,
+    height: Any,
+    width: Any,
+    full_height: Any,
+    full_width: Any,
+    image_step: Any,
+    class_step: Any,
+    row_step: Any,
+    column_step: Any,
     PIXELS: tl.constexpr,
     CLASSES: tl.constexpr,
-):
+) -> None:
     """One program takes a block, and adds its gradient to the four corners once."""
     block = tl.program_id(0).to(tl.int64)
     image, top, left = block // width // height, block // width % height, block % width
