@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
 from segrepro.adapters.parameters import checked
-from segrepro.errors import InputError
 from segrepro.networks import dilated, fcn
 from segrepro.networks.vgg import FC6_KERNEL, FC_CHANNELS, VGG16, FullyConnected, load_imagenet
 from segrepro.protocols import DEPTH_RANGE_MM, Batch, Prediction
@@ -59,8 +58,6 @@ class FCN(_OnVGG):
         dropout: Dropout = 0.5,
     ) -> None:
         super().__init__(*(_rgbd_statistics() if depth_channel else ()))
-        if pad_input and fc_kernel != FC6_KERNEL:
-            raise InputError(f"pad_input needs fc_kernel = 7, not {fc_kernel}. Set pad_input to false.")
         trunk = VGG16(width, norm=width != 1, in_channels=4 if depth_channel else 3)
         top = _top(
             trunk,

@@ -7,8 +7,8 @@ from segrepro.networks.grids import fuse, pad_small, span_image
 from segrepro.networks.layers import Scorer
 from segrepro.networks.vgg import VGG16, FullyConnected, halve
 
-_PADDING = 99
-"""With conv1_1's own padding, the 100 pixels of the released networks."""
+_SPARE_PADDING = 3
+"""With fc6's margin of 96 and conv1_1's own 1, this makes the 100 pixels of the released networks."""
 
 
 class FCN(nn.Module):
@@ -27,8 +27,8 @@ class FCN(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         margin = 32 * self.fully_connected.lost_cells
-        padding = _PADDING if margin else 0
-        features = F.pad(images, (padding,) * 4) if padding else pad_small(images)
+        padding = margin + _SPARE_PADDING if margin else 0
+        features = F.pad(pad_small(images), (padding,) * 4)
         skips = {}
         for depth, stage in enumerate(self.trunk.stages, start=1):
             features = halve(stage(features))

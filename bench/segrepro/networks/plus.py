@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from segrepro.networks.grids import fuse, pad_small, span_image
-from segrepro.networks.layers import Scorer
+from segrepro.networks.layers import Convolution, Scorer
 from segrepro.networks.trunks import Trunk
 
 
@@ -12,7 +12,7 @@ class Classifier(nn.Sequential):
 
     def __init__(self, in_channels: int, channels: int, classes: int) -> None:
         super().__init__(
-            nn.Conv2d(in_channels, channels, 3, padding=2, dilation=2),
+            Convolution(in_channels, channels, 3, padding=2, dilation=2),
             nn.ReLU(inplace=True),
             Scorer(channels, classes),
         )

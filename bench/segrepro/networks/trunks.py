@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from segrepro.errors import InputError, unknown_name
 from segrepro.networks import narrow_resnet, vgg
+from segrepro.networks.layers import steer_convolutions
 from segrepro.networks.pretrained import refuse_weights_for_narrow, timm_features, timm_names
 
 STAGES = 5
@@ -109,6 +110,7 @@ class _TimmTrunk(Trunk):
             raise unsuitable
         self.name = ".".join(filter(None, (config["architecture"], config.get("tag"))))
         self.channels = maps.channels()
+        steer_convolutions(self.body)
         self.statistics = config["mean"], config["std"]
 
     def first_stages(self, count: int) -> list[nn.Module]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from segrepro.networks.layers import Convolution
 from segrepro.networks.pretrained import read_weights, refuse_weights_for_narrow, unfit, weights_file
 
 WEIGHTS = "vgg16.tv_in1k"
@@ -110,7 +111,7 @@ def load_imagenet(trunk: VGG16, fully_connected: nn.Module | None = None, path: 
         _copy(fc7, *read("pre_logits.fc2", FC_CHANNELS, FC_CHANNELS, 1, 1))
 
 
-class _Convolution(nn.Conv2d):
+class _Convolution(Convolution):
     def reset_parameters(self) -> None:
         # Under torch's own initialisation, a signal fades away over fifteen layers.
         nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
