@@ -4,8 +4,6 @@ Positions come from integer arithmetic in the kernels, since a table would be a 
 Pixel p of P lies at ((2p + 1) n − P) / 2P among n cells.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -61,53 +59,53 @@ def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tenso
 
 
 @triton.jit
-def _position(pixel: Any, cells: Any, pixels: Any) -> Any:
+def _position(pixel: tl.tensor, cells: tl.tensor, pixels: tl.tensor) -> tl.tensor:
     """A pixel's place among the cells, in units of 1 / (2 pixels)."""
     return tl.maximum((2 * pixel + 1) * cells - pixels, 0)
 
 
 @triton.jit
-def _share(pixel: Any, before: Any, cells: Any, pixels: Any) -> Any:
+def _share(pixel: tl.tensor, before: tl.tensor, cells: tl.tensor, pixels: tl.tensor) -> tl.tensor:
     share = (_position(pixel, cells, pixels) - 2 * before * pixels).to(tl.float32) / (2 * pixels)
     return tl.where(before == cells - 1, 0.0, share)
 
 
 @triton.jit
-def _after(before: Any, cells: Any, pixels: Any) -> Any:
+def _after(before: tl.tensor, cells: tl.tensor, pixels: tl.tensor) -> tl.tensor:
     return tl.where(cells == pixels, before, tl.minimum(before + 1, cells - 1))
 
 
 @triton.jit
-def _first_pixel(block: Any, cells: Any, pixels: Any) -> Any:
+def _first_pixel(block: tl.tensor, cells: tl.tensor, pixels: tl.tensor) -> tl.tensor:
     first = ((2 * block + 1) * pixels + cells - 1) // (2 * cells)
     return tl.where(block == 0, 0, tl.minimum(first, pixels))
 
 
 @triton.jit
-def _finite(address: Any) -> Any:
+def _finite(address: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(tl.load(address).to(tl.float32), -HUGE), HUGE)
 
 
 @triton.jit
-def _logits(address: Any, real: Any) -> Any:
+def _logits(address: tl.tensor, real: tl.tensor) -> tl.tensor:
     logits = tl.load(address, mask=real, other=0.0).to(tl.float32)
     return tl.where(logits < -HUGE, -HUGE, logits)[None, :]
 
 
 @triton.jit(do_not_specialize=_SIZES)
 def _label(
-    scores: Any,
-    allowed: Any,
-    labels: Any,
-    classes: Any,
-    height: Any,
-    width: Any,
-    full_height: Any,
-    full_width: Any,
-    image_step: Any,
-    class_step: Any,
-    row_step: Any,
-    column_step: Any,
+    scores: tl.tensor,
+    allowed: tl.tensor,
+    labels: tl.tensor,
+    classes: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    full_height: tl.tensor,
+    full_width: tl.tensor,
+    image_step: tl.tensor,
+    class_step: tl.tensor,
+    row_step: tl.tensor,
+    column_step: tl.tensor,
     PIXELS: tl.constexpr,
 ) -> None:
     """One program labels a run of pixels, class by class."""
@@ -142,20 +140,20 @@ def _label(
 
 @triton.jit(do_not_specialize=_SIZES)
 def _add_up(
-    scores: Any,
-    labels: Any,
-    weights: Any,
-    gradient: Any,
-    sums: Any,
-    classes: Any,
-    height: Any,
-    width: Any,
-    full_height: Any,
-    full_width: Any,
-    image_step: Any,
-    class_step: Any,
-    row_step: Any,
-    column_step: Any,
+    scores: tl.tensor,
+    labels: tl.tensor,
+    weights: tl.tensor,
+    gradient: tl.tensor,
+    sums: tl.tensor,
+    classes: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    full_height: tl.tensor,
+    full_width: tl.tensor,
+    image_step: tl.tensor,
+    class_step: tl.tensor,
+    row_step: tl.tensor,
+    column_step: tl.tensor,
     PIXELS: tl.constexpr,
     CLASSES: tl.constexpr,
 ) -> None:
