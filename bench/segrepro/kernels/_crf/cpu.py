@@ -96,12 +96,11 @@ def _mean_field(
 
 def _take_logarithms(probabilities: np.ndarray, prior: np.ndarray) -> None:
     """From (C, pixels) into (blocks, pixels, LANES). Lanes past the last class hold impossible classes."""
-    prior[-1].fill(0)
+    prior[-1].fill(-np.inf)
     for block, rows in enumerate(prior):
         classes = probabilities[block * LANES : (block + 1) * LANES]
-        rows[:, : len(classes)] = classes.T
         with np.errstate(divide="ignore"):
-            np.log(rows, out=rows)
+            rows[:, : len(classes)] = np.log(classes).T
 
 
 @kernel

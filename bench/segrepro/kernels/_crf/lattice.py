@@ -29,9 +29,10 @@ class Lattice:
     weights: np.ndarray
     # (copies,): the vertex that each is a copy of.
     originals: np.ndarray
-    # (d + 1, vertices + 1, 2): the next vertex each way along each axis.
-    neighbours: np.ndarray
-    # (blocks, copies + 1, LANES) and (blocks, vertices + 1, LANES). Both start at zero.
+    # For each axis, the vertices in unbroken lines along it, one line after another. Each is listed as twice
+    # its number, plus 1 if it continues a line. Blurring leaves a lone vertex as it is, so it is left out.
+    lines: list[np.ndarray]
+    # (blocks, copies, LANES) and (blocks, vertices + 1, LANES). Both start at zero.
     splatted: np.ndarray
     blurred: np.ndarray
 
@@ -54,10 +55,9 @@ class Lattice:
         firsts = np.cumsum([0, *map(len, band_codes)])
         originals = np.empty(firsts[-1], np.uint32)
         numbering = _Numbering(np.concatenate(band_codes), originals)
-        neighbours = np.zeros((corners, len(numbering.codes), 2), np.uint32)
-        each(lambda axis: numbering.link(gaussian.steps[axis], neighbours[axis]), range(corners))
-        splatted, blurred = table(blocks, len(originals) + 1), table(blocks, len(numbering.codes))
-        lattice = cls(copies, vertices, weights, originals, neighbours, splatted, blurred)
+        lines = each(numbering.lines, gaussian.steps)
+        splatted, blurred = table(blocks, len(originals)), table(blocks, len(numbering.codes))
+        lattice = cls(copies, vertices, weights, originals, lines, splatted, blurred)
 
         def splat_ones(index: int) -> None:
             band = bands[index]
@@ -73,15 +73,9 @@ class Lattice:
 
     def blur(self, block: int) -> None:
         """Sum what was splatted on each vertex, blur it along each axis in turn, and clear the copies."""
-        splatted, blurred = self.splatted[block], self.blurred[block]
-        _gather(splatted, self.originals, blurred)
-        source, target = blurred, splatted
-        for neighbours in self.neighbours:
-            _blur_axis(source, neighbours, target)
-            source, target = target, source
-        if source is splatted:
-            blurred[:] = splatted[: len(blurred)]
-        splatted.fill(0)
+        _gather(self.splatted[block], self.originals, self.blurred[block])
+        for lines in self.lines:
+            _blur_lines(self.blurred[block], lines)
 
 
 class _Numbering:
@@ -92,8 +86,11 @@ class _Numbering:
         distinct = np.empty(len(codes) + 1, np.int64)
         self.codes = distinct[: _number(codes, self._slots, distinct, numbers) + 1]
 
-    def link(self, step: int, neighbours: np.ndarray) -> None:
-        _link(self._slots, self.codes, step, neighbours)
+    def lines(self, step: int) -> np.ndarray:
+        ahead, lines = np.zeros((2, len(self.codes) + 1), np.uint32)
+        followers = np.zeros(len(self.codes), np.bool_)
+        # The last entry is vertex 0, which ends the last line.
+        return lines[: _trace(self._slots, self.codes, step, ahead, followers, lines) + 1].copy()
 
 
 @kernel
@@ -157,11 +154,25 @@ def _number(codes: np.ndarray, slots: np.ndarray, distinct: np.ndarray, numbers:
 
 
 @kernel
-def _link(slots: np.ndarray, distinct: np.ndarray, step: int, neighbours: np.ndarray) -> None:
+def _trace(
+    slots: np.ndarray,
+    distinct: np.ndarray,
+    step: int,
+    ahead: np.ndarray,
+    followers: np.ndarray,
+    lines: np.ndarray,
+) -> int:
     for vertex in range(1, len(distinct)):
-        ahead = slots[_slot(slots, distinct, distinct[vertex] + step)]
-        neighbours[vertex, 0], neighbours[ahead, 1] = ahead, vertex
-    neighbours[0, 1] = 0
+        ahead[vertex] = slots[_slot(slots, distinct, distinct[vertex] + step)]
+        followers[ahead[vertex]] = True
+    count = 0
+    for head in range(1, len(distinct)):
+        if ahead[head] and not followers[head]:
+            vertex = head
+            while vertex:
+                lines[count] = 2 * vertex + (vertex != head)
+                vertex, count = ahead[vertex], count + 1
+    return count
 
 
 @kernel
@@ -197,18 +208,22 @@ def _gather(splatted: np.ndarray, originals: np.ndarray, values: np.ndarray) -> 
     newest = 0
     for copy in range(len(originals)):
         # Vertices are numbered as they first appear, so a higher number than any before is a first copy.
+        prefetch(values, originals[min(copy + LOOKAHEAD, len(originals) - 1)])
         vertex, value = originals[copy], load(splatted, (copy, 0))
         if vertex <= newest:
             value = value + load(values, (vertex, 0))
         store(values, (vertex, 0), value)
+        store(splatted, (copy, 0), splat(0))
         newest = max(newest, vertex)
 
 
 @kernel
-def _blur_axis(source: np.ndarray, neighbours: np.ndarray, target: np.ndarray) -> None:
-    for vertex in range(len(neighbours)):
-        later = min(vertex + LOOKAHEAD, len(neighbours) - 1)
-        prefetch(source, neighbours[later, 0])
-        prefetch(source, neighbours[later, 1])
-        sides = load(source, (neighbours[vertex, 0], 0)) + load(source, (neighbours[vertex, 1], 0))
-        store(target, (vertex, 0), multiply_add(sides, splat(0.5), load(source, (vertex, 0))))
+def _blur_lines(values: np.ndarray, lines: np.ndarray) -> None:
+    """Add half of each neighbour. Memory traffic bounds the speed, so this works in place."""
+    here = result = load(values, (lines[0] >> 1, 0))
+    for index in range(1, len(lines)):
+        prefetch(values, lines[min(index + LOOKAHEAD, len(lines) - 1)] >> 1)
+        following = load(values, (lines[index] >> 1, 0))
+        share = splat(np.float32(lines[index] & 1) * np.float32(0.5))
+        store(values, (lines[index - 1] >> 1, 0), multiply_add(following, share, result))
+        here, result = following, multiply_add(here, share, following)
