@@ -82,7 +82,7 @@ def markdown_table(
     Columns of numbers are right-aligned or, given `labels`, all but that many at the left.
     """
     lines = [[escape_markdown(cell) for cell in row] for row in [header, *rows]]
-    columns = []
+    columns: list[list[str]] = []
     for title, *cells in zip(*lines, strict=True):
         width = max(3, *map(len, [title, *cells]))
         numeric = any(cells) and all(cell in ("", "n/a") or _NUMBER.fullmatch(cell) for cell in cells)

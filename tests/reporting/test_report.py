@@ -76,6 +76,11 @@ def test_seeds_are_averaged_and_their_spread_kept_apart(tmp_path):
     [
         (None, "missing", "not run yet"),
         ({"missing": "no /home/me/data/Images folder"}, "missing", "lacks data: no …/Images folder"),
+        (
+            {"missing": "no /a/sets/VOC/x", "command": "x --data sets"},
+            "missing",
+            "lacks data: no …/sets/VOC/x",
+        ),
         ({"trainings": [["ab12"]]}, "missing", "its jobs are pending"),
         ({"trainings": [["dead"]]}, "failed", "job dead failed: the loss is NaN at step 7"),
         ({"digest": "older"}, "missing", "stale: its definition has changed since it ran"),

@@ -53,7 +53,7 @@ class Paragraph:
 @dataclass(frozen=True)
 class Picture:
     name: str
-    """Of a file beside the exhibit's Markdown."""
+    """Of its file, from the Markdown that shows it."""
     description: str
     png: bytes
 

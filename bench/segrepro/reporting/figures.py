@@ -32,9 +32,7 @@ def write_figure(exhibit: Exhibit, figure: Figure, folder: ReportFolder) -> Pict
     folder.write(f"{exhibit.path}.csv", plotted.csv)
     png = None
     if plotted.panels:
-        stand_in = any(line.finished and line.finished.binding.stand_in for line in exhibit.lines())
-        remark = "stand-in" if stand_in or exhibit.profile == "demo" else f"{exhibit.profile} profile"
-        title = f"{exhibit.layout.heading} ({remark})"
+        title = f"{exhibit.layout.heading} ({_remark(exhibit)})"
         # The PNG carries a digest of its inputs, and of the code that drew it.
         files = [*plotted.files, Path(__file__).with_name("plots.py")]
         stamp = digest([title, plotted.csv, [file_digest(path) for path in files]])
@@ -45,6 +43,13 @@ def write_figure(exhibit: Exhibit, figure: Figure, folder: ReportFolder) -> Pict
             png = draw(title, plotted.panels, stamp)
     folder.write(f"{exhibit.path}.png", png, private=bool(plotted.files))
     return Picture(f"{exhibit.layout.name}.png", exhibit.layout.heading, png) if png else None
+
+
+def _remark(exhibit: Exhibit) -> str:
+    bindings = [line.finished.binding for line in exhibit.lines() if line.finished]
+    if any(binding.generated for binding in bindings):
+        return "stand-in, on generated data"
+    return f"{'stand-in, ' if any(binding.stand_in for binding in bindings) else ''}{exhibit.profile} profile"
 
 
 def _status(run: Outcome) -> str:

@@ -10,7 +10,12 @@ _COLUMNS_PER_PAGE = 5
 
 # LaTeX sets \@nodocument to \relax once a document has begun.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
-\documentclass{article}\def\segreproend{\end{document}}\begin{document}\fi"""
+\documentclass{article}\usepackage{graphicx}\def\segreproend{\end{document}}\begin{document}\fi"""
+
+# Shrinks a table that is too wide, if the document has graphicx.
+_FITTED = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+)
 
 
 def latex(title: str, remark: str, grids: Sequence[Grid]) -> str:
@@ -30,10 +35,11 @@ def _tables(title: str, remark: str, grid: Grid) -> Iterator[str]:
             [
                 r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
                 rf"\caption{{{escape_latex(caption)}}}\smallskip",
-                rf"\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(kept) - grid.labels)}}}\hline",
+                rf"\sbox0{{\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(kept) - grid.labels)}}}\hline",
                 " & ".join(escape_latex(grid.header[column]) for column in kept) + r" \\ \hline",
                 *(" & ".join(_cell(row.cells[column]) for column in kept) + r" \\" for row in grid.rows),
-                r"\hline\end{tabular}",
+                r"\hline\end{tabular}}%",
+                _FITTED,
                 r"\end{table}",
             ]
         )

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -141,22 +142,25 @@ class Outcomes:
         return Absent("missing", "its jobs are pending") if "pending" in states.values() else None
 
 
-def without_paths(text: str) -> str:
-    """Reports get shared, so an absolute path keeps only its last part."""
-    return _ABSOLUTE_PATH.sub(lambda path: _last_part(path[0]), text)
+def without_paths(text: str, data_name: str = "") -> str:
+    """Reports get shared, so an absolute path keeps only its last part, or its place in the data folder."""
+    return _ABSOLUTE_PATH.sub(lambda path: _tail(path[0], data_name), text)
 
 
-def _last_part(path: str) -> str:
-    return "…/" + re.split(r"[/\\]", path.rstrip("/\\"))[-1]
+def _tail(path: str, data_name: str = "") -> str:
+    parts = [part for part in re.split(r"[/\\]", path) if part]
+    start = parts.index(data_name) if data_name in parts else -1
+    return "/".join(["…", *parts[start:]])
 
 
 def _portable(binding: Binding) -> Binding:
     words = shlex.split(binding.command)
-    shortened = [_last_part(word) if word.startswith("/") else without_paths(word) for word in words]
+    data_name = next((Path(value).name for option, value in pairwise(words) if option == "--data"), "")
+    shortened = [_tail(word) if word.startswith("/") else without_paths(word) for word in words]
     return binding.model_copy(
         update={
             "command": " ".join(map(_quoted, shortened)),
-            "missing": binding.missing and without_paths(binding.missing),
+            "missing": binding.missing and without_paths(binding.missing, data_name),
             "stand_in": binding.stand_in and without_paths(binding.stand_in),
             "deviations": tuple(map(without_paths, binding.deviations)),
         }

@@ -34,7 +34,7 @@ def opening(profile: str, title: str) -> list[Node]:
 
 def overview(report: PaperReport) -> list[Node]:
     paper = report.paper
-    contents = [
+    contents: list[list[str | Text]] = [
         [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit)] for exhibit in report.exhibits
     ]
     return [
@@ -75,7 +75,7 @@ def _state(exhibit: Exhibit) -> str:
 def _claims(verdicts: Sequence[Verdict]) -> list[Node]:
     if not verdicts:
         return []
-    tested = [
+    tested: list[list[str | Text]] = [
         [_stated(verdict), Text(verdict.finding, "best"), verdict.evidence, verdict.basis]
         for verdict in verdicts
         if verdict.finding != "not tested"
@@ -85,7 +85,7 @@ def _claims(verdicts: Sequence[Verdict]) -> list[Node]:
         for verdict in verdicts
         if verdict.finding == "not tested" and (reason := verdict.evidence)
     ]
-    table = [
+    table: list[Node] = [
         plain_grid(["Claim", "Verdict", "Evidence", "Rests on"], tested, labels=4),
         Paragraph(_HOW_JUDGED),
     ]

@@ -29,13 +29,14 @@ def draw(title: str, panels: Sequence[Panel], stamp: str) -> bytes:
     with style.context(["default", _STYLE]):
         sizes = [_inches(panel) for panel in panels]
         widths, heights = zip(*sizes, strict=True)
+        shape: dict[str, Any]
         if isinstance(panels[0], Surface):
             size, shape = (max(6.0, sum(widths)), heights[0]), {"ncols": len(panels)}
         else:
             size, shape = (max(widths), sum(heights)), {"nrows": len(panels), "height_ratios": heights}
         figure = Figure((size[0], size[1] + 0.4), layout="constrained")
         figure.suptitle(textwrap.fill(title, int(size[0] * 11)), fontweight="bold")
-        for area, panel in zip(figure.subfigures(squeeze=False, **shape).flat, panels, strict=True):  # type: ignore[call-overload]
+        for area, panel in zip(figure.subfigures(squeeze=False, **shape).flat, panels, strict=True):
             match panel:
                 case Surface():
                     _surface(area, panel)
@@ -137,7 +138,7 @@ def _gallery(area: SubFigure, gallery: Gallery) -> None:
             axes.spines[:].set(visible=True, color="lightgrey")
         row[0].set_ylabel(example.name[-24:], fontsize=7)
     for axes, heading in zip(grid[0], ["Image", *gallery.headings], strict=True):
-        axes.set_title(textwrap.fill(heading, 24), fontsize=9)
+        axes.set_title(textwrap.fill(heading, 24, break_on_hyphens=False), fontsize=9)
     names = {index: gallery.classes[index][:22] for index in sorted(shown)} | {void: "unlabelled"}
     area.legend(
         [Patch(facecolor=colours[index] / 255, edgecolor="grey") for index in names],

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from segrepro.reporting.bootstrap import Bootstrap
 from segrepro.reporting.cells import Cell, Exhibit, cells_csv, fill
 from segrepro.reporting.claims import Verdict, judge
 from segrepro.reporting.curves import curves
-from segrepro.reporting.document import Heading, Node, Paragraph, markdown
+from segrepro.reporting.document import Heading, Node, Paragraph, Picture, markdown
 from segrepro.reporting.exhibits import archive_name, body, finished_runs, results
 from segrepro.reporting.figures import write_figure
 from segrepro.reporting.folder import ReportFolder
@@ -94,9 +94,13 @@ def write_reports(
         for exhibit in report.exhibits:
             _copy_archives(exhibit, outcomes, folder)
             heading = Heading(3, exhibit.layout.heading)
-            parts.append(Part([heading, *_write_exhibit(exhibit, folder, provenance)], exhibit.path))
+            nodes = _write_exhibit(exhibit, folder, provenance)
+            parts.append(Part([heading, *nodes], exhibit.path))
             if exhibit.has_results and any(exhibit.cells()):
-                readme += [heading, *results(exhibit)]
+                plots = [
+                    replace(node, name=f"{exhibit.path}.png") for node in nodes if isinstance(node, Picture)
+                ]
+                readme += [heading, *plots, *results(exhibit)]
         if runs := finished_runs(report.exhibits):
             total = Paragraph(f"Training and evaluating these took {duration(total_seconds(runs))} in all.")
             described = [Heading(3, "Runs"), total, *provenance.describe(runs)]
