@@ -10,11 +10,14 @@ from segrepro.adapters.base import TorchAdapter, pixel_loss
 from segrepro.adapters.parameters import checked
 from segrepro.adapters.warping import warp
 from segrepro.errors import InputError
-from segrepro.networks.mirrored import MirroredVGG
+from segrepro.networks.mirrored import FC_STRIDE, MirroredVGG
 from segrepro.networks.vgg import FC6_KERNEL, load_imagenet
 from segrepro.protocols import Batch, Prediction
 
 InputSize = Annotated[int, Field(ge=32, le=4096)]
+
+_CPU_SLICE_VALUES = 10_000_000
+"""Of the first feature map. Larger tensors get fresh pages from the system each time, which is slow."""
 
 
 class LightDCNN(TorchAdapter):
@@ -50,7 +53,6 @@ class LightDCNN(TorchAdapter):
             encoder_norm=batch_norm == "both",
             decoder_norm=batch_norm != "none",
         )
-        self._normalises_one_cell = fully_connected and batch_norm == "both" and input_size <= 32 * FC6_KERNEL
         if pretrained:
             load_imagenet(self.network.encoder, self.network.fully_connected, trunk_path)
         if inherit:
@@ -60,18 +62,29 @@ class LightDCNN(TorchAdapter):
         return [part for part in (self.network.encoder, self.network.fully_connected) if part is not None]
 
     def predict(self, images: Tensor) -> Prediction:
-        return Prediction(self._scores(images))
+        # Every slice reads all the weights again, which is too dear with fully connected layers.
+        if self.training or not images.is_cpu or self.network.fully_connected is not None:
+            return Prediction(self._scores(images))
+        per_slice = max(1, _CPU_SLICE_VALUES // (self.network.encoder.channels[0] * self.input_size**2))
+        slices = [self._scores(part) for part in images.split(per_slice)]
+        return Prediction({head: torch.cat([scores[head] for scores in slices]) for head in slices[0]})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return {head: pixel_loss(scores, batch) for head, scores in self._scores(batch.images).items()}
 
     def _scores(self, images: Tensor) -> dict[str, Tensor]:
-        if len(images) == 1 and self._normalises_one_cell and self.network.fully_connected[1].training:
+        if len(images) == 1 and self._learns_statistics_of_one_cell():
             raise InputError(
                 "Batch normalisation after fc6 cannot train on one image at a time. "
                 "Use --set batch_size=2 or more."
             )
         return self.network(self.normalise(warp(images, (self.input_size, self.input_size))))
+
+    def _learns_statistics_of_one_cell(self) -> bool:
+        return self.input_size <= FC_STRIDE * FC6_KERNEL and any(
+            isinstance(layer, nn.BatchNorm2d) and layer.training
+            for layer in self.network.fully_connected or ()
+        )
 
 
 class DeconvNet(LightDCNN):

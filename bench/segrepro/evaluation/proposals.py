@@ -9,13 +9,15 @@ from PIL import Image, ImageDraw
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
+from segrepro.evaluation.background import in_threads
+from segrepro.evaluation.protocol import evenly_spaced, protocol_of
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.metrics.recall import MIN_IOU, box_iou, count_found
 from segrepro.progress import track
 from segrepro.protocols import Proposer
 from segrepro.readers.dataset import Split
-from segrepro.store.results import Evaluation, Protocol
+from segrepro.store.results import Evaluation
 
 GALLERY_IMAGES = 8
 GALLERY_BOXES = 10
@@ -29,10 +31,11 @@ def propose_split(proposer: Proposer, split: Split, hardware: Hardware) -> list[
     if isinstance(proposer, torch.nn.Module):
         proposer.eval()
     proposals = []
+    images = track(in_threads(split.image, range(len(split))), "Proposing", len(split))
     with torch.no_grad(), hardware.autocast():
-        for index in track(range(len(split)), "Proposing", len(split)):
-            image = torch.tensor(split.image(index), device=hardware.device)
-            proposals.append(_checked(proposer.propose(image[None].permute(0, 3, 1, 2)), split.ids[index]))
+        for image, image_id in zip(images, split.ids, strict=True):
+            batch = torch.tensor(image, device=hardware.device)[None].permute(0, 3, 1, 2)
+            proposals.append(_checked(proposer.propose(batch), image_id))
     return proposals
 
 
@@ -55,22 +58,14 @@ def evaluate_proposals(
         )
     most = max([1, *map(len, proposals)])
     found, totals = np.zeros((len(split), most), np.int64), np.zeros(len(split), np.int64)
-    shown = set(np.linspace(0, len(split) - 1, GALLERY_IMAGES).round())
+    shown = evenly_spaced(len(split), GALLERY_IMAGES)
     for index, boxes in enumerate(track(proposals, "Scoring proposals", len(split))):
         _, objects = split.objects(index)
         found[index], totals[index] = count_found(boxes, objects, most), len(objects)
         if folder is not None and index in shown:
             with replacing(folder / "gallery" / f"{index}-proposals.png") as draft:
                 _drawn(split.image(index), boxes[:GALLERY_BOXES], objects).save(draft, "PNG")
-    protocol = Protocol(
-        dataset=split.dataset.name,
-        split=split.name,
-        classes=len(split.dataset.classes),
-        average=options.average or split.dataset.definition.average,
-        images=len(split),
-        partial=split.partial,
-        fingerprint=split.fingerprint,
-    )
+    protocol = protocol_of(split, options).model_copy(update={"fingerprint": split.fingerprint})
     arrays = {"proposals/found": found, "proposals/objects": totals}
     return Evaluation(split.ids, split.dataset.classes, protocol, {}, arrays)
 

@@ -1,20 +1,21 @@
 """VGG-16 followed by its mirror image: Light-DCNN (Wang et al., 2.2) and DeconvNet (Noh et al.)."""
 
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.networks.grids import cell_count, span_image
+from segrepro.networks.identity import start_near_identity
 from segrepro.networks.layers import Scorer
 from segrepro.networks.vgg import FC6_KERNEL, FC_CHANNELS, VGG16, FullyConnected, narrowed
 
 STRIDES = (16, 8, 4, 2, 1)
 """Of the decoder's stages, in the order they run."""
 
-_FC_STRIDE = 32
+FC_STRIDE = 32
 
 
 class MirroredVGG(nn.Module):
@@ -38,12 +39,14 @@ class MirroredVGG(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = VGG16(width, norm=encoder_norm)
+        if width != 1:
+            start_near_identity(self.encoder)
         self.fully_connected: FullyConnected | None = None
         if fully_connected:
             self.fully_connected = FullyConnected(
                 self.encoder.channels[-1],
                 narrowed(FC_CHANNELS, width),
-                kernel=min(FC6_KERNEL, cell_count(input_size, _FC_STRIDE)),
+                kernel=min(FC6_KERNEL, cell_count(input_size, FC_STRIDE)),
                 padded=False,
                 norm=encoder_norm,
                 dropout=0.0,
@@ -57,14 +60,14 @@ class MirroredVGG(nn.Module):
             mirror = _mirror(_convolutions(stage), decoder_norm, keep_channels=stride == 1)
             self.decoder[f"stride{stride}"] = mirror
             if hierarchical or len(self.decoder) == stages:
-                self.heads[f"stride{stride}"] = Scorer(_convolutions(mirror)[-1].out_channels, classes)
+                self.heads[f"stride{stride}"] = _Head(_convolutions(mirror)[-1].out_channels, classes)
 
     @torch.no_grad()
     def inherit(self) -> None:
         """Start each deconvolution from a copy of the weights it mirrors, which makes it their adjoint."""
         pairs = list(zip(reversed(self.encoder.stages), self.decoder.values(), strict=False))
         if self.fully_connected is not None:
-            pairs.append((self.fully_connected[:1], self.fc_decoder))
+            pairs.append((self.fully_connected[0], self.fc_decoder))
         for stage, mirror in pairs:
             for source, target in zip(reversed(_convolutions(stage)), _convolutions(mirror), strict=True):
                 if source.weight.shape == target.weight.shape:
@@ -91,11 +94,29 @@ class MirroredVGG(nn.Module):
         return dict(reversed(scores.items()))
 
 
+class _Head(Scorer):
+    def reset_parameters(self) -> None:
+        # From zero, every feature learns to mean "background", and objects are left with none to tell
+        # them apart. Centring favours no class at the start, as features are all positive.
+        super().reset_parameters()
+        with torch.no_grad():
+            nn.init.kaiming_normal_(self.weight)
+            self.weight.sub_(self.weight.mean(dim=1, keepdim=True))
+
+
 class _Deconvolution(nn.ConvTranspose2d):
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=0.01)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
+
+    def forward(self, features: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if features.shape[-2:] != (1, 1) or any(self.padding):
+            return super().forward(features, output_size)
+        # fc6's mirror spreads one cell over its kernel: a matrix product, much faster than the general form.
+        cells = features.flatten(1) @ self.weight.permute(0, 2, 3, 1).flatten(1)
+        cells = cells.view(len(features), *self.kernel_size, self.out_channels)
+        return (cells + cast(Tensor, self.bias).to(cells.dtype)).permute(0, 3, 1, 2)
 
 
 def _mirror(convolutions: list[Any], norm: bool, keep_channels: bool = False) -> nn.Sequential:
