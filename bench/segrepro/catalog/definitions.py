@@ -58,6 +58,8 @@ class ModelDefinition(Definition):
     """The parameters that differ in each profile."""
     parts: dict[str, str] = {}
     """Models that are built first, and passed to the adapter under these keywords."""
+    costs: dict[str, PositiveFloat] = {}
+    """Forward GFLOP per megapixel, by trunk, by profile or as `default`. `plan` estimates times from it."""
     part_recipes: dict[str, str] = {}
     """The recipes of parts that train differently within this model."""
     weights: Path | None = None

@@ -18,6 +18,7 @@ class ModelSpec(Definition):
     parameters: dict[str, Any] = {}
     parts: dict[str, "ModelSpec"] = {}
     weights: Path | None = None
+    gflop_per_megapixel: float | None = None
 
 
 def specify(
@@ -31,6 +32,8 @@ def specify(
     if model.source in _within:
         raise InputError(f"{model.source}, parts: the model is a part of itself.")
     parameters = model.parameters | model.profiles.get(profile, {})
+    parameters = {name: (settings or {}).get(name, value) for name, value in parameters.items()}
+    trunk = str(parameters.get("trunk")).partition(".")[0]
     beside = model.source and model.source.parent
     parts = {key: catalog.model(name, f"{model.source}, parts", beside) for key, name in model.parts.items()}
     return ModelSpec(
@@ -38,10 +41,13 @@ def specify(
         adapter=model.adapter,
         version=model.version,
         modality=model.modality,
-        parameters={name: (settings or {}).get(name, value) for name, value in parameters.items()},
+        parameters=parameters,
         parts={
             key: specify(catalog, part, profile, settings, (*_within, model.source))
             for key, part in parts.items()
         },
         weights=model.weights,
+        gflop_per_megapixel=next(
+            (model.costs[k] for k in (trunk, profile, "default") if k in model.costs), None
+        ),
     )

@@ -107,7 +107,7 @@ class Dataset:
 
     def from_file_ids(self, array: np.ndarray, where: object) -> np.ndarray:
         """Int16 class indices for the ids of the dataset's label files. `where` names the array in errors."""
-        return self._lookup.to_indices(array, where)
+        return self._lookup.to_indices(self.reader.scored_part(array, where), where)
 
     def to_file_ids(self, labels: np.ndarray) -> np.ndarray:
         return self._lookup.to_ids(labels)
@@ -171,7 +171,8 @@ class Dataset:
             fault = f"lacks files for {listed - len(split):,} of its {listed:,} images: {some(absent)}"
         else:
             fault = f"has {len(split):,} images in {self.reader.root}, and should have {expected:,}"
-        fetch = f" (`segrepro data fetch {self.name}`)" if self.definition.archives else ""
+        archives = ", ".join(archive.filename for archive in self.definition.archives)
+        fetch = f" from {archives} (`segrepro data fetch {self.name}`)" if archives else ""
         return (
             f"{subject} {fault}. Complete it{fetch}, or pass --allow-partial to use the {len(split):,} "
             "that are there as a labelled subset."

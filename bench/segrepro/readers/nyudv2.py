@@ -96,11 +96,11 @@ class NYUDv2(PublishedReader):
     def image(self, split: str, image_id: str) -> np.ndarray:
         if self._official:
             return self._frame("images", image_id)
-        return self._cropped(super().image(split, image_id), self.image_path(split, image_id))
+        return self.scored_part(super().image(split, image_id), self.image_path(split, image_id))
 
     def mask(self, split: str, image_id: str) -> np.ndarray:
         if not self._official:
-            return self._cropped(super().mask(split, image_id), self.mask_path(split, image_id))
+            return self.scored_part(super().mask(split, image_id), self.mask_path(split, image_id))
         raw = as_ids(self._frame("labels", image_id), self._container)
         if raw.max() >= len(self._forty):
             raise InputError(
@@ -122,7 +122,7 @@ class NYUDv2(PublishedReader):
     def hha(self, split: str, image_id: str) -> np.ndarray:
         if not self._official:
             path = self._encoded.path(image_id)
-            return self._cropped(read_image(path), path)
+            return self.scored_part(read_image(path), path)
         top, _, left, _ = self._crop
         camera = CAMERA._replace(centre_x=CAMERA.centre_x - left, centre_y=CAMERA.centre_y - top)
         return encode_hha(self.depth(split, image_id), camera, self._frame("rawDepths", image_id) > 0)
@@ -134,9 +134,9 @@ class NYUDv2(PublishedReader):
 
     def _frame(self, name: str, image_id: str) -> np.ndarray:
         index = int(image_id.removeprefix(_ID_PREFIX)) - _ID_OFFSET - 1
-        return self._cropped(read_frame(self._container, name, index), self._container)
+        return self.scored_part(read_frame(self._container, name, index), self._container)
 
-    def _cropped(self, pixels: np.ndarray, where: Path) -> np.ndarray:
+    def scored_part(self, pixels: np.ndarray, where: object) -> np.ndarray:
         top, bottom, left, right = self._crop
         height, width = pixels.shape[:2]
         if (height, width) == FRAME:

@@ -86,6 +86,10 @@ class Reader:
         """(H, W) integers: the ids of `file_ids`."""
         return read_mask(self._given(self.mask_path(split, image_id), "mask"), self.colours)
 
+    def scored_part(self, pixels: np.ndarray, where: object) -> np.ndarray:
+        """The part of a whole-image mask that is scored, where the protocol crops."""
+        return pixels
+
     def instances(self, split: str, image_id: str) -> np.ndarray | None:
         """(H, W) integers, one for each object and 0 for none. None: use connected components."""
         return None

@@ -11,6 +11,7 @@ from segrepro.errors import SegreproError
 from segrepro.files import PARTIAL_SUFFIX, write_text
 from segrepro.progress import say
 from segrepro.runner import provenance
+from segrepro.runner.estimate import learned_rate
 from segrepro.runner.jobs import Job
 from segrepro.store.results import JobRecord
 from segrepro.store.store import CHECKPOINT, Store
@@ -61,6 +62,8 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
         write_text(folder / "traceback.txt", traceback.format_exc())
         store.fail(job.key, reason)
         raise SegreproError(f"{reason} (see {folder / 'traceback.txt'})") from error
+    # A resumed training did part of its work in an earlier process.
+    work_seconds = max(time.perf_counter() - started, result.get("train_seconds", 0.0))
     record = JobRecord(
         key=job.key,
         kind=job.kind,
@@ -73,7 +76,8 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
         versions=provenance.versions(),
         commit=provenance.commit(),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        wall_seconds=time.perf_counter() - started,
+        wall_seconds=work_seconds,
+        gflop_per_second=learned_rate(job, store, work_seconds),
         result=result,
     )
     store.finish(record)

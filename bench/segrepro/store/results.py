@@ -139,6 +139,8 @@ class JobRecord(Record):
     commit: str | None = None
     finished: str
     wall_seconds: float
+    gflop_per_second: float | None = None
+    """By the plan's own estimate of the work, which lets later plans learn this machine's speed."""
     result: dict[str, Any] = {}
 
 

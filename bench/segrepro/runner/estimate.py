@@ -1,0 +1,119 @@
+"""How long jobs will take, from their arithmetic and this machine's speed. It never builds a model."""
+
+import math
+import shutil
+import statistics
+from pathlib import Path
+
+from segrepro.catalog.definitions import Recipe
+from segrepro.catalog.models import ModelSpec
+from segrepro.evaluation.background import worker_count
+from segrepro.evaluation.protocol import evenly_spaced
+from segrepro.runner.jobs import Job
+from segrepro.store.results import JobRecord
+from segrepro.store.store import Store
+
+_PASSES_PER_STEP = 3  # forward, and backward for both inputs and weights
+_SAMPLED_IMAGES = 5
+_ASSUMED_GFLOP_PER_MEGAPIXEL = 400.0  # about a ResNet-50 with a decoder
+_OVERHEAD_GFLOP_PER_IMAGE = 0.25  # the arithmetic that would fit in the time spent outside the network
+_STARTUP_SECONDS = 0.3
+_LONG_ENOUGH_SECONDS = 20.0
+_BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 230.0, 45.0, 50_000.0  # GFLOP/s, sustained
+
+
+class Estimator:
+    def __init__(self, store: Store, device: str) -> None:
+        self._store = store
+        self._on_gpu = device.startswith("cuda") or (device == "auto" and bool(shutil.which("nvidia-smi")))
+        self._megapixels: dict[str, float] = {}
+        self._timed = [record for record in store.records() if self._is_like_this_machine(record)]
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the store holds long jobs from this kind of device. If not, its speed is assumed."""
+        return bool(self._timed)
+
+    def seconds(self, job: Job) -> float:
+        if job.data is None:
+            return _STARTUP_SECONDS
+        if job.data.fingerprint not in self._megapixels:
+            self._megapixels[job.data.fingerprint] = _mean_megapixels(job, self._store)
+        return _STARTUP_SECONDS + _gflop(job, self._megapixels[job.data.fingerprint]) / self._rate(job)
+
+    def _is_like_this_machine(self, record: JobRecord) -> bool:
+        return bool(record.gflop_per_second) and record.device.endswith("threads") != self._on_gpu
+
+    def _rate(self, job: Job) -> float:
+        timed = [record for record in self._timed if record.kind == job.kind] or self._timed
+        if timed:
+            return statistics.median(record.gflop_per_second or 0.0 for record in timed)
+        if self._on_gpu:
+            return _GPU_RATE
+        cpuinfo = Path("/proc/cpuinfo")
+        bfloat16 = job.precision != "float32" and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+        return worker_count() * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
+
+
+def learned_rate(job: Job, store: Store, seconds: float) -> float | None:
+    """The speed that a finished job shows, unless start-up or a guessed cost could explain it."""
+    if seconds < _LONG_ENOUGH_SECONDS or job.data is None or job.model.gflop_per_megapixel is None:
+        return None
+    return _gflop(job, _mean_megapixels(job, store)) / seconds
+
+
+def _mean_megapixels(job: Job, store: Store) -> float:
+    assert job.data is not None
+    split = job.data.open(store)
+    sampled = evenly_spaced(len(split), _SAMPLED_IMAGES)
+    return statistics.mean(math.prod(split.image(index).shape[:2]) for index in sampled) / 1e6
+
+
+def _gflop(job: Job, megapixels: float) -> float:
+    assert job.data is not None
+    recipe, options, images = job.recipe, job.options, job.data.images
+    if job.kind != "train":
+        views = sum(scale**2 for scale in options.test_scales) * (1 + options.test_flip)
+        seen = math.prod(options.warp) / 1e6 if options.warp else megapixels
+        reads_boxes = "proposals" in job.upstream and not job.model.parts
+        each = _OVERHEAD_GFLOP_PER_IMAGE if reads_boxes else _prediction(job.model, seen)
+        return min(images, options.max_images or images) * views * each
+    if recipe is None:
+        return 0.0
+    sample = _PASSES_PER_STEP * _cost(job.model) * _sample_megapixels(recipe, megapixels)
+    steps = recipe.total_steps(images)
+    validated = min(steps, recipe.validations) * recipe.held_out(images)
+    seen = math.prod(recipe.resize) / 1e6 if recipe.resize else megapixels
+    return steps * recipe.batch_size * (sample + _OVERHEAD_GFLOP_PER_IMAGE) + validated * _prediction(
+        job.model, seen
+    )
+
+
+def _cost(model: ModelSpec) -> float:
+    return model.gflop_per_megapixel or sum(map(_cost, model.parts.values())) or _ASSUMED_GFLOP_PER_MEGAPIXEL
+
+
+def _prediction(model: ModelSpec, megapixels: float) -> float:
+    """GFLOP for one image, for the usual ways in which a model chooses its own input size."""
+    parameters = model.parameters
+    if "segmenter" in model.parts:
+        return (1 + parameters.get("top", 0)) * _prediction(model.parts["segmenter"], megapixels)
+    if isinstance(side := parameters.get("input_size"), int) and side:
+        megapixels = side**2 / 1e6
+    elif side := parameters.get("shorter_side"):
+        megapixels = _four_by_three(side)
+    return _cost(model) * megapixels + _OVERHEAD_GFLOP_PER_IMAGE
+
+
+def _sample_megapixels(recipe: Recipe, megapixels: float) -> float:
+    if recipe.resize:
+        megapixels = math.prod(recipe.resize) / 1e6
+    elif recipe.shorter_side:
+        megapixels = _four_by_three(recipe.shorter_side)
+    if recipe.crop:
+        return min(megapixels, math.prod(recipe.crop) / 1e6)
+    return megapixels * statistics.mean(scale**2 for scale in recipe.scales)
+
+
+def _four_by_three(shorter_side: int) -> float:
+    return shorter_side**2 * 4 / 3 / 1e6
