@@ -170,6 +170,16 @@ def test_sizes_are_measured_with_no_data(tmp_path, profile):
     ]
 
 
+def test_a_row_can_count_the_size_of_one_part(tmp_path):
+    study = Study(
+        tmp_path, '[tables.5]\ncolumns = "model_size_mib"\nrows = [{label="A", run="a", size_of="b"}]'
+    )
+    assert [(need.run, need.scorer) for need in study.paper.exhibits()["table5"]] == [("b", "size")]
+    study.bind("a", size=study.sized(1025))
+    study.bind("b", size=study.sized(960))
+    assert study.cells()["A", "model_size_mib"]["measured"] == "960.0"
+
+
 def test_convergence_sums_stages_and_names_the_training_device(tmp_path):
     rows = '[{label="A", run="a", published={convergence_hours=77}}, {label="B", run="b"}]'
     study = Study(tmp_path, f'[tables.5]\ncolumns = "convergence_hours"\nrows = {rows}')

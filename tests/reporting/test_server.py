@@ -14,6 +14,7 @@ CLASSES = ("background", "cat", "diningtable")
         "Submitted 2016\nBackground\t90.5\nCat\t0\nDining table\t59.5\nMean\t50.0",
         "  background: 90.500%\n  cat:  0.000%\n diningtable: 59.500%\n-----\nAverage accuracy: 50.000%",
         '"diningtable";"59,5"\r\n"cat";"0,0"\r\n"background";"90,5"',
+        "background 90\uff0e\uff15 cat 0 diningtable 59.5",
         "background\n90.5\ncat\n0\ndining_table\n59.5\n",
     ],
 )

@@ -106,6 +106,8 @@ class Row(Definition):
     """Those of the table's columns that this row fills. Defaults to all."""
     published: dict[str, float] = {}
     """By column, for a paper with no published.csv."""
+    size_of: str | None = None
+    """The run whose size is counted, where that is only a part of this one."""
     stand_in: str | None = None
     """For a row that a server scores: the run that fills it when the data is generated or partial."""
 
@@ -148,7 +150,7 @@ class Table(Definition):
 
     def needs(self) -> list[Need]:
         needs = (
-            Need(row.label, run, scorer)
+            Need(row.label, row.size_of if row.size_of and scorer == "size" else run, scorer)
             for row in self.rows
             for run in filter(None, [row.run, row.stand_in])
             for scorer in self.scorers(row)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import stdev
 from typing import Any, Literal
 
-from segrepro.catalog.papers import Measure
+from segrepro.catalog.papers import SIZE_MEASURES, Measure
 from segrepro.markup import csv_text
 from segrepro.reporting.bootstrap import Bootstrap
 from segrepro.reporting.layout import Layout, Slot
@@ -139,20 +139,22 @@ def _block(layout: Layout, slots: list[Slot], outcomes: Outcomes, bootstrap: Boo
     for slot, outcome in zip(slots, runs, strict=True):
         cells = {}
         for column in (*classes, *slot.columns):
-            found, comparable = None, True
+            source, found, comparable = outcome, None, True
             if outcome and column in classes:
                 # A generated class is not the published one, even if it has the same name.
                 if not (outcome.binding.generated and column in slot.published):
                     found = read_class(bootstrap, outcome, slot.row.scorer, column)
             elif outcome and column not in table.quoted_columns:
                 what = Measure.named(column)
-                found = read(bootstrap, outcome, slot.row.scorer, what, peers)
+                sized = slot.row.size_of if what.kind in SIZE_MEASURES else None
+                source = outcomes.of(slot.paper, sized) if sized else outcome
+                found = read(bootstrap, source, slot.row.scorer, what, peers)
                 # A time says little beside one from unknown hardware.
                 comparable = what.kind not in TIME_MEASURES
             if slot.borrowed and isinstance(found, Absent):
                 found = None
             if found or column in slot.published:
-                cells[column] = _cell(layout, slot, column, outcomes.profile, outcome, found, comparable)
+                cells[column] = _cell(layout, slot, column, outcomes.profile, source, found, comparable)
         lines.append(Line(slot, outcome, cells))
     return Block(slots[0].dataset, (*classes, *table.columns), tuple(lines))
 

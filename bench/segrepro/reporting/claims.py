@@ -79,7 +79,7 @@ def _compare(
         outcome = outcomes.of(paper, str(side.run))
         found = read(bootstrap, outcome, side.scorer, Measure.named(side.metric or metric), runs)
         if isinstance(found, Absent):
-            return Comparison(subject, "not tested", f"{side.run}: {found.reason.partition(':')[0]}")
+            return Comparison(subject, "not tested", f"no result ({found.reason.partition(':')[0]})")
         if reason := _no_verdict(outcome, found, quoted):
             return Comparison(subject, "not tested", reason)
         readings.append(found)

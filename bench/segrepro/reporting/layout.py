@@ -1,6 +1,7 @@
 """Joins a paper's tables to its published numbers, and to the tables that they stand beside."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field, replace
 
 from segrepro.catalog.catalog import Catalog
@@ -83,6 +84,10 @@ def _plain(name: str) -> str:
     return re.sub(r"\.?\s+", "", name.casefold())
 
 
+def _spelling(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).split())
+
+
 def _slot(paper: Paper, table: Table, row: Row) -> Slot:
     dataset = row.dataset or table.dataset or (paper.runs[row.run].dataset if row.run else "")
     if not dataset:
@@ -92,7 +97,7 @@ def _slot(paper: Paper, table: Table, row: Row) -> Slot:
 
 
 def _slot_of(value: Published, layout: Layout) -> Slot:
-    labelled = [slot for slot in layout.slots if slot.row.label == value.row]
+    labelled = [slot for slot in layout.slots if _spelling(slot.row.label) == _spelling(value.row)]
     if not labelled:
         raise unknown_name("row", value.row, {slot.row.label for slot in layout.slots}, value.where)
     matches = [slot for slot in labelled if value.dataset in ("", slot.dataset)]

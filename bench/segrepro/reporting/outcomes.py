@@ -160,7 +160,7 @@ def _portable(binding: Binding) -> Binding:
     return binding.model_copy(
         update={
             "command": " ".join(map(_quoted, shortened)),
-            "missing": binding.missing and without_paths(binding.missing, data_name),
+            "missing": binding.missing and without_paths(binding.missing, data_name).replace("`", '"'),
             "stand_in": binding.stand_in and without_paths(binding.stand_in),
             "deviations": tuple(map(without_paths, binding.deviations)),
         }

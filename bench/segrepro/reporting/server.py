@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -55,6 +56,7 @@ def record_server_result(outcomes: Outcomes, papers: Sequence[Paper], label: str
 
 def parse_server_result(text: str, classes: Sequence[str], where: object) -> dict[str, float]:
     """Percent IoU by class, from any text in which each class's name is followed by its score."""
+    text = unicodedata.normalize("NFKC", text)
     # Letters may be parted, as in "dining table" and "tv/monitor".
     patterns = {name: r"[\s/_-]?".join(map(re.escape, re.sub(r"[\s/_-]", "", name))) for name in classes}
     found = {name: _numbers_after(pattern, text) for name, pattern in patterns.items()}
