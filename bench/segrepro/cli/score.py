@@ -52,7 +52,8 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
 @click.option(
     "--average",
     type=click.Choice(get_args(Average)),
-    help="Average the classes that are true or predicted, those that are true, or all.  [default: union, or the dataset's rule]",
+    help="Average the classes that are true or predicted, those that are true, or all.  "
+    "[default: union, or the dataset's rule]",
 )
 @click.option("--dataset", metavar="D", help="Take the truth from a catalog name, a TOML file or a folder.")
 @click.option("--split", metavar="S", help="train, val or test.  [default: the dataset's reported split]")

@@ -133,7 +133,8 @@ def _verdict(comparison: dict[str, Any]) -> str:
         return "One image gives no interval."
     if low is None or low <= 0 <= high:
         return "The interval of the mIU difference includes 0: these images do not tell A and B apart."
-    return f"{'A' if low > 0 else 'B'} has the higher mIU. The interval covers the choice of images, not of seeds."
+    higher = "A" if low > 0 else "B"
+    return f"{higher} has the higher mIU. The interval covers the choice of images, not of training seeds."
 
 
 def _check_comparable(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> None:

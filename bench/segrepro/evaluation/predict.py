@@ -90,7 +90,7 @@ def _photos(paths: Iterable[Path], out: Path) -> list[Path]:
 
 
 def _output_names(photos: Sequence[Path]) -> list[str]:
-    """Distinct even where the file system ignores case. Equal stems keep their extension, or gain a number."""
+    """Distinct even where case is ignored. Equal stems keep their extension, or gain a number."""
     root = os.path.commonpath([photo.parent for photo in photos])
     relative = [photo.relative_to(root) for photo in photos]
     stems = Counter(_folded(path.with_suffix("")) for path in relative)
