@@ -68,19 +68,19 @@ def plain_oa_seg(oa_seg, image, layout=torch.contiguous_format):
     opn, segmenter = oa_seg.proposer, oa_seg.segmenter
     height, width = image.shape[-2:]
 
-    def prepared(pixels, size):
+    def prepared(adapter, pixels, size):
         pixels = F.interpolate(
             pixels if pixels.is_cpu else pixels.float(), size, mode="bilinear", antialias=True
         )
-        return ((pixels - opn.pixel_mean) / opn.pixel_std).contiguous(memory_format=layout)
+        return ((pixels - adapter.pixel_mean) / adapter.pixel_std).contiguous(memory_format=layout)
 
     scale = min(opn.shorter_side / min(height, width), opn.longer_side / max(height, width))
     rows, columns = round(height * scale), round(width * scale)
-    boxes = opn.network.propose(prepared(image, (rows, columns)))[0][: oa_seg.top]
+    boxes = opn.network.propose(prepared(opn, image, (rows, columns)))[0][: oa_seg.top]
     boxes = (boxes * boxes.new_tensor([width / columns, height / rows] * 2)).round().int().tolist()
     total, coverage = None, torch.zeros(height, width, device=image.device)
     for x0, y0, x1, y1 in [*boxes, (0, 0, width, height)]:
-        crop = prepared(image[..., y0:y1, x0:x1], (segmenter.input_size,) * 2)
+        crop = prepared(segmenter, image[..., y0:y1, x0:x1], (segmenter.input_size,) * 2)
         probabilities = plain_scores(segmenter.network, crop).float().softmax(dim=1)
         if total is None:
             total = coverage.new_zeros(probabilities.shape[1], height, width)

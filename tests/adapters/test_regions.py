@@ -88,12 +88,13 @@ def test_a_huge_image_is_merged_in_bounded_memory(height, width, classes):
 
 def test_oa_seg_equals_a_plain_loop_over_the_crops():
     oa_seg, images = model("oa-seg").eval(), photos(2, 61, 83)
+    oa_seg.segmenter.double()  # In float32, a batch's rounding can move a pooling index.
     with torch.no_grad():
         expected = torch.stack([plain_oa_seg(oa_seg, image) for image in images.split(1)])
         probabilities = merged(oa_seg, images).exp()
         stored = oa_seg.predict_regions(images, oa_seg.proposer.propose(images)).scores["merged"].exp()
-    torch.testing.assert_close(probabilities, expected, rtol=0, atol=2e-3)
-    torch.testing.assert_close(stored, expected, rtol=0, atol=2e-3)
+    torch.testing.assert_close(probabilities, expected)
+    torch.testing.assert_close(stored, expected)
 
 
 def test_stages_finish_in_order_and_return_the_prediction():
