@@ -54,7 +54,13 @@ def command(
     out = out or request.store.folder(finished.key)
     write_details(evaluation, out)
     if as_json:
-        options.print_json({**summary(evaluation), "run": finished.name, "key": finished.key})
+        record = request.store.record(finished.key)
+        origin = {
+            "weights": record.result.get("weights"),
+            "device": record.device,
+            "precision": record.precision,
+        }
+        options.print_json({**summary(evaluation), "run": finished.name, "key": finished.key, **origin})
     else:
         click.echo(describe(evaluation))
     say(f"Evaluation {finished.name} ({finished.key}); details are in {out}.")

@@ -18,6 +18,7 @@ Status = Literal["measured", "stand-in", "quoted", "missing", "failed", "awaitin
 COLUMNS = (
     *("paper", "table", "dataset", "row", "column", "published", "measured", "low", "high", "status"),
     *("profile", "protocol", "deviations", "device", "run", "difference", "seeds", "seed_sd", "note"),
+    *("seed_values", "weights", "arithmetic"),
 )
 
 
@@ -41,6 +42,10 @@ class Cell:
     difference: float | None = None
     """Measured − published."""
     note: str = ""
+    weights: str = ""
+    """A digest of each seed's weights, by which `check` tells re-scoring from retraining."""
+    arithmetic: str = ""
+    """The precision that it was evaluated in."""
 
     @property
     def measured(self) -> float | str | None:
@@ -60,6 +65,8 @@ class Cell:
             fields["low"], fields["high"] = self.reading.interval or (None, None)
             fields |= {"protocol": self.reading.protocol, "device": self.reading.device}
             fields["seeds"] = len(self.reading.seeds) or None
+            if len(self.reading.seeds) > 1:
+                fields["seed_values"] = " | ".join(f"{value:.6f}" for value in self.reading.seeds)
         return {
             name: round(value, 6) + 0.0 if isinstance(value, float) else None if value == "" else value
             for name, value in fields.items()
@@ -196,6 +203,7 @@ def _cell(
     difference = None
     if published and comparable and found.value is not None and not found.stand_in and profile != "demo":
         difference = found.value - float(published)
+    records = () if found.of_size else outcome.records
     return Cell(
         *place,
         "stand-in" if found.stand_in else "measured",
@@ -205,4 +213,6 @@ def _cell(
         found,
         difference,
         "; ".join(filter(None, [found.stand_in, found.note])),
+        " | ".join(record.result["weights"] for record in records if "weights" in record.result),
+        " + ".join(sorted({record.precision for record in records})),
     )

@@ -15,7 +15,7 @@ from segrepro.errors import InputError
 from segrepro.evaluation.evaluator import evaluate_split
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
 from segrepro.evaluation.protocol import sampled
-from segrepro.files import replacing, write_text
+from segrepro.files import digest, file_digest, replacing, write_text
 from segrepro.hardware import Hardware
 from segrepro.progress import say
 from segrepro.protocols import Proposer, Segmenter
@@ -102,7 +102,15 @@ class Work:
                 proposals=proposals,
             )
         evaluation.save(self._folder)
-        return {"images": len(evaluation.ids)}
+        return {"images": len(evaluation.ids), "weights": self._weights_digest()}
+
+    def _weights_digest(self) -> str:
+        """Of their contents, since one key trains to other weights on another machine.
+
+        The prefix keeps a spreadsheet from reading it as a number.
+        """
+        key = self.job.upstream.get("weights")
+        return "w-" + (file_digest(self._weights(key)) if key else digest(self.job.identity["model"]))
 
     def _size(self) -> dict[str, Any]:
         with torch.device("meta"):
