@@ -10,7 +10,14 @@ from torch.nn import functional as F
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
 from segrepro.adapters.parameters import checked
 from segrepro.networks import dilated, fcn
-from segrepro.networks.vgg import FC6_KERNEL, FC_CHANNELS, VGG16, FullyConnected, load_imagenet
+from segrepro.networks.vgg import (
+    FC6_KERNEL,
+    FC_CHANNELS,
+    VGG16,
+    FullyConnected,
+    load_imagenet,
+    start_near_identity,
+)
 from segrepro.protocols import DEPTH_RANGE_MM, Batch, Prediction
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -123,8 +130,10 @@ class Fusion(_OneHead):
 
 
 def _top(trunk: VGG16, pretrained: bool, path: str, channels: int, **options: Any) -> FullyConnected:
-    """fc6 and fc7 for `trunk`, with ImageNet's weights loaded into both."""
+    """fc6 and fc7 for `trunk`, with the starting weights of both in place."""
     top = FullyConnected(trunk.channels[-1], channels, norm=trunk.width != 1, **options)
+    if trunk.width != 1:
+        start_near_identity(trunk, top)
     if pretrained:
         load_imagenet(trunk, top, path)
     return top

@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., None])
 
 def checked(constructor: Function) -> Function:
     """Make a bad value from a definition or `--set` an InputError that names the parameter."""
-    validating = validate_call(constructor, config=ConfigDict(allow_inf_nan=False, defer_build=True))
+    validating = validate_call(config=ConfigDict(allow_inf_nan=False, defer_build=True))(constructor)
 
     @wraps(constructor)
     def construct(*arguments: Any, **parameters: Any) -> None:

@@ -20,6 +20,8 @@ class _Block(nn.Module):
             nn.ReLU(inplace=True),
             *_normalised(outputs, outputs, 3, 1, dilation),
         )
+        # A block that starts close to its shortcut learns far more in a hundred steps.
+        nn.init.constant_(self.residual.get_parameter("4.weight"), 0.1)
         self.shortcut = nn.Sequential(*_normalised(inputs, outputs, 1, stride))
 
     def forward(self, features: Tensor) -> Tensor:

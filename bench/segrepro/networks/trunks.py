@@ -56,6 +56,8 @@ def build_trunk(name: str, *, dilated: bool, pretrained: bool, path: str = "") -
     if name in ("narrow-vgg", "vgg16", vgg.WEIGHTS):
         narrow = name == "narrow-vgg"
         body = vgg.VGG16(NARROW_VGG_WIDTH if narrow else 1, norm=narrow, last_dilation=2 if dilated else 1)
+        if narrow:
+            vgg.start_near_identity(body)
         if pretrained:
             vgg.load_imagenet(body, path=path)
         stages = list(body.stages)

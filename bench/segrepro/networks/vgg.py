@@ -1,6 +1,7 @@
 """VGG-16 (Simonyan and Zisserman) in parts, for the networks that are built on it."""
 
 from collections.abc import Iterator
+from typing import Final
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ WEIGHTS = "vgg16.tv_in1k"
 STAGE_CHANNELS = (64, 128, 256, 512, 512)
 STAGE_DEPTHS = (2, 2, 3, 3, 3)
 FC_CHANNELS = 4096
-FC6_KERNEL = 7
+FC6_KERNEL: Final = 7
 
 _CONVOLUTION_INDICES = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
 _TORCHVISION_NAMES = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}
@@ -109,6 +110,14 @@ def load_imagenet(trunk: VGG16, fully_connected: nn.Module | None = None, path: 
         fc6, fc7, *_ = _convolutions(fully_connected)
         _copy(fc6, *read("pre_logits.fc1", FC_CHANNELS, STAGE_CHANNELS[-1], FC6_KERNEL, FC6_KERNEL))
         _copy(fc7, *read("pre_logits.fc2", FC_CHANNELS, FC_CHANNELS, 1, 1))
+
+
+@torch.no_grad()
+def start_near_identity(*parts: nn.Module) -> None:
+    """Let each layer but the first pass its input on, so that a narrow VGG learns in a hundred steps."""
+    for layer in [layer for part in parts for layer in _convolutions(part)][1:]:
+        outputs, middle = torch.arange(layer.out_channels), layer.kernel_size[0] // 2
+        layer.weight.mul_(0.2)[outputs, outputs % layer.in_channels, middle, middle] += 1
 
 
 class _Convolution(Convolution):
