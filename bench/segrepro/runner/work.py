@@ -17,11 +17,12 @@ from segrepro.evaluation.proposals import evaluate_proposals, propose_split
 from segrepro.evaluation.protocol import sampled
 from segrepro.files import digest, file_digest, replacing, write_text
 from segrepro.hardware import Hardware
+from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
 from segrepro.protocols import Proposer, Segmenter
 from segrepro.readers.dataset import Split
 from segrepro.runner.jobs import Job
-from segrepro.store.results import JobKind, Point, Size
+from segrepro.store.results import JobKind, Point
 from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
 from segrepro.training.loop import train
 from segrepro.training.trainer import check_trainable
@@ -113,10 +114,10 @@ class Work:
         return "w-" + (file_digest(self._weights(key)) if key else digest(self.job.identity["model"]))
 
     def _size(self) -> dict[str, Any]:
-        with torch.device("meta"):
-            model = build(self.job.model, self.job.classes, pretrained=False)
-        parameters = sum(parameter.numel() for parameter in model.parameters())
-        return Size(parameters=parameters, size_mib=4 * parameters / 2**20).model_dump()
+        size = size_without_weights(self.job.model, self.job.classes)
+        if size is None:
+            raise InputError(f'Model "{self.job.model.name}" runs outside torch, so it has no size to count.')
+        return size.model_dump()
 
     def _split(self) -> Split:
         assert self.job.data is not None

@@ -1,0 +1,138 @@
+"""Times repeated work within a budget, with a reference workload in between."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+Iteration = Callable[[], Iterable[str]]
+"""Does the work once, and yields the name of each of its stages as that ends."""
+
+FEWEST_SAMPLES = 3
+MOST_SAMPLES = 200
+OVERRUN = 3
+"""How many budgets slow work may take to reach FEWEST_SAMPLES."""
+
+_WARM_UP_SHARE = 0.1
+_ROUNDS = 10
+
+
+class Stopwatch:
+    """Reads the host's clock, which is right where work is done by the time that its call returns."""
+
+    def now(self) -> float:
+        return time.perf_counter()
+
+    def mark(self) -> Any:
+        return self.now()
+
+    def wait(self) -> None:
+        """Until every mark so far can be read."""
+
+    def between(self, start: Any, end: Any) -> float:
+        return end - start
+
+
+class CudaStopwatch(Stopwatch):
+    """Marks are events in the GPU's queue, so making one never stalls it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def mark(self) -> Any:
+        return torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(enable_timing=True))
+
+    def wait(self) -> None:
+        torch.cuda.synchronize(self._device)
+
+    def between(self, start: Any, end: Any) -> float:
+        return start.elapsed_time(end) / 1000
+
+
+def stopwatch_for(device: torch.device) -> Stopwatch:
+    return CudaStopwatch(device) if device.type == "cuda" else Stopwatch()
+
+
+@dataclass
+class Timing:
+    seconds: list[float] = field(default_factory=list)
+    stages: dict[str, list[float]] = field(default_factory=dict)
+    reference: list[float] = field(default_factory=list)
+
+    def share(self, stage: str) -> float:
+        return sum(self.stages[stage]) / sum(self.seconds)
+
+
+def run(iteration: Iteration) -> None:
+    for _ in iteration():
+        pass
+
+
+def time_once(work: Callable[[], object], watch: Stopwatch) -> float:
+    watch.wait()
+    start = watch.mark()
+    work()
+    end = watch.mark()
+    watch.wait()
+    return watch.between(start, end)
+
+
+def sample(
+    iteration: Iteration,
+    budget: float,
+    watch: Stopwatch,
+    reference: Callable[[], object],
+    *,
+    warm_seconds: float = 0.0,
+    overlap: bool = False,
+) -> Timing:
+    """Warm up, then time iterations for `budget` seconds, in rounds with `reference` between them.
+
+    `warm_seconds` is how long the work has run already. With `overlap`, an iteration may be queued before
+    the one before it has finished, as in training; without, each sample is a latency.
+    """
+    warm_until = watch.now() + _WARM_UP_SHARE * budget - warm_seconds
+    while watch.now() < warm_until:
+        time_once(lambda: run(iteration), watch)
+
+    timing = Timing()
+    while True:
+        reference()  # brings it back into the caches that the work has filled
+        timing.reference.append(time_once(reference, watch))
+        count, spent = len(timing.seconds), sum(timing.seconds)
+        if count >= MOST_SAMPLES or spent >= budget * (1 if count >= FEWEST_SAMPLES else OVERRUN):
+            return timing
+        _round(iteration, budget / _ROUNDS, watch, overlap, timing)
+
+
+def _round(iteration: Iteration, seconds: float, watch: Stopwatch, overlap: bool, timing: Timing) -> None:
+    most = min(MOST_SAMPLES // _ROUNDS, MOST_SAMPLES - len(timing.seconds))
+    end = watch.now() + seconds
+    marked: list[list[tuple[str, Any]]] = []
+    while not marked or (len(marked) < most and watch.now() < end):
+        marked.append([("", watch.mark()), *((stage, watch.mark()) for stage in iteration())])
+        if not overlap:
+            watch.wait()
+    watch.wait()
+    for marks in marked:
+        stages: dict[str, float] = defaultdict(float)
+        for (_, start), (stage, finish) in pairwise(marks):
+            stages[stage] += watch.between(start, finish)
+        timing.seconds.append(sum(stages.values()))
+        for stage, taken in stages.items():
+            timing.stages.setdefault(stage, []).append(taken)
+
+
+def reference_workload(device: torch.device) -> Callable[[], object]:
+    """The same few float32 layers whatever is being timed, so their time tells of the machine alone."""
+    generator = torch.Generator().manual_seed(0)
+    features, weight = (
+        torch.randn(shape, generator=generator).to(device, memory_format=torch.channels_last)
+        for shape in ((1, 32, 64, 64), (32, 32, 3, 3))
+    )
+    return lambda: F.conv2d(F.conv2d(features, weight, padding=1).relu_(), weight, padding=1)
