@@ -142,5 +142,5 @@ def _pool(features: Tensor) -> tuple[Tensor, tuple[Tensor, torch.Size]]:
 def _unpool(features: Tensor, indices: Tensor, size: torch.Size) -> Tensor:
     # The CPU's autocast would copy to float32 and back, for an operation that only moves values.
     with torch.autocast("cpu", enabled=False):
-        unpooled = F.max_unpool2d(features, indices, 2, output_size=list(size))
+        unpooled = F.max_unpool2d(features, indices, [2, 2], output_size=list(size))
     return unpooled.contiguous(memory_format=torch.channels_last)
