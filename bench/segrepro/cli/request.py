@@ -1,6 +1,7 @@
 """The options of the commands that plan or run jobs, gathered into the runner's records."""
 
 import functools
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from typing import Any
 import click
 
 from segrepro.cli import options
+from segrepro.cli import resources as where
+from segrepro.errors import InputError
 
 Command = Callable[..., None]
 
@@ -57,16 +60,28 @@ def with_resources(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
-        from segrepro.runner.worker import Resources
+        from segrepro.runner.schedule import Detached
+        from segrepro.runner.worker import Resources, SlurmOptions
 
-        command(resources=Resources(given.pop("device"), given.pop("workers")), **given)
+        chosen = {name: value for name in where.SLURM_FIELDS if (value := given.pop(name))}
+        slurm = SlurmOptions(**chosen) if given.pop("executor") == "slurm" else None
+        if chosen and not slurm:
+            raise InputError("--detach and the --slurm-* options need --executor slurm.")
+        resources = Resources(given.pop("device"), given.pop("workers"), slurm)
+        if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            from segrepro.runner.torchrun import lead_or_follow
 
-    workers = click.option(
-        "--workers",
-        type=click.IntRange(min=0),
-        help="Threads that read training data ahead.  [default: as needed]",
-    )
-    return _with(gathered, (options.device, workers))
+            lead_or_follow(lambda resources: command(resources=resources, **given), resources)
+            return
+        try:
+            command(resources=resources, **given)
+        except Detached as detached:
+            if given.get("as_json"):
+                options.print_json({"submitted": detached.ids})
+            else:
+                click.echo(detached)
+
+    return _with(gathered, where.OPTIONS)
 
 
 def _with(command: Command, decorators: tuple[Callable[[Command], Command], ...]) -> Command:

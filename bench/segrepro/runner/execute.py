@@ -1,62 +1,88 @@
-"""Runs the jobs of a plan that are not done."""
+"""Runs the jobs of a plan that are not done: here, on several devices, or through Slurm."""
 
-import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from segrepro.errors import SegreproError
-from segrepro.progress import duration, say
+from segrepro.runner.damage import SET_ASIDE, reopen_if_unusable, set_aside_damaged_results
 from segrepro.runner.jobs import Job
-from segrepro.runner.worker import Resources, run_job
+from segrepro.runner.locks import store_shared
+from segrepro.runner.schedule import Schedule
+from segrepro.runner.worker import DiskFullError, Resources, noticing_full_disk, run_job
 from segrepro.store.store import Store
+from segrepro.training.interrupts import stopping_on_signals
+
+_RETRY_SECONDS = 0.2
 
 
-def pending(jobs: dict[str, Job], store: Store) -> dict[str, Job]:
-    """The unfinished jobs that the plan's last ones still wait for, in running order."""
+def pending(
+    jobs: dict[str, Job], store: Store, inspect: Callable[[Job, Store], None] = lambda job, store: None
+) -> dict[str, Job]:
+    """The unfinished jobs that the plan's last ones still wait for, in running order.
+
+    `inspect` sees each job whose files will be used, before its state is read.
+    """
     needed = jobs.keys() - {key for job in jobs.values() for key in job.needs}
+    needed |= {key for key in jobs if (store.folder(key) / SET_ASIDE).exists()}
     for key in reversed(jobs):
-        if key in needed and store.state(key) != "done":
-            needed.update(jobs[key].needs)
+        if key in needed:
+            inspect(jobs[key], store)
+            if store.state(key) != "done":
+                needed.update(jobs[key].needs)
     return {key: job for key, job in jobs.items() if key in needed and store.state(key) != "done"}
 
 
-def prepare(jobs: dict[str, Job], store: Store, resources: Resources) -> None:
-    """Refuse bad input before the store records anything about these jobs."""
-    store.create()
-    if waiting := pending(jobs, store):
-        from segrepro.runner.preflight import preflight
+@contextmanager
+def prepared(jobs: dict[str, Job], store: Store, resources: Resources) -> Iterator[None]:
+    """Refuse bad input before the store records anything about these jobs. Within this, none is cleaned."""
+    with stopping_on_signals(), noticing_full_disk(store.root), store_shared(store):
+        store.create()
+        set_aside_damaged_results(store)
+        if waiting := pending(jobs, store, reopen_if_unusable):
+            from segrepro.runner.preflight import preflight
 
-        preflight(waiting.values(), store, resources.device)
+            preflight(waiting.values(), store, resources)
+        yield
 
 
 def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[str, SegreproError]:
-    """Run what is pending. A failure blocks only the jobs that need it. Returns the failures by key."""
-    waiting = pending(jobs, store)
-    failures: dict[str, SegreproError] = {}
-    with _terminating_like_ctrl_c():
-        for number, (key, job) in enumerate(waiting.items(), start=1):
-            title = f"[{number}/{len(waiting)}] {job.kind} {job.label}"
-            if blocker := next((need for need in job.needs if need in failures), None):
-                failures[key] = SegreproError(
-                    f"It needs {jobs[blocker].kind} {jobs[blocker].label}, which failed."
-                )
-                store.fail(key, str(failures[key]))
-                continue
-            say(title)
-            started = time.monotonic()
-            try:
-                run_job(job, store, resources)
-            except SegreproError as error:
-                failures[key] = error
-                say(f"  failed after {duration(time.monotonic() - started)}: {error}")
-    return failures
+    """Run what is pending, within `prepared`. Returns the failures by key, each before those it blocked."""
+    schedule = Schedule(pending(jobs, store), store)
+    if not schedule.unfinished:
+        return {}
+    for key in schedule.jobs:
+        store.forget_failure(key)
+    if resources.slurm:
+        from segrepro.runner.slurm import run_on_slurm
+
+        run_on_slurm(schedule, resources, resources.slurm)
+        return schedule.failures
+
+    from segrepro.runner.devices import listed_devices
+
+    devices = listed_devices(resources.device)[: schedule.width]
+    if len(devices) == 1:
+        _run_here(schedule, replace(resources, device=devices[0]))
+    else:
+        from segrepro.runner.pool import run_on_workers
+
+        run_on_workers(schedule, resources, devices)
+    return schedule.failures
 
 
-@contextmanager
-def _terminating_like_ctrl_c() -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _run_here(schedule: Schedule, resources: Resources) -> None:
+    while schedule.unfinished:
+        if (job := schedule.next()) is None:
+            time.sleep(_RETRY_SECONDS if schedule.unfinished else 0)
+            continue
+        schedule.start(job)
+        try:
+            run_job(job, schedule.store, resources)
+        except SegreproError as error:
+            if isinstance(error, DiskFullError) or (resources.ranks and resources.ranks.lost):
+                raise
+            schedule.end(job, error)
+        else:
+            schedule.end(job, None)

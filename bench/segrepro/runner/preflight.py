@@ -7,20 +7,26 @@ from segrepro.adapters.build import build
 from segrepro.errors import InputError
 from segrepro.evaluation.background import in_threads
 from segrepro.files import write_text
-from segrepro.hardware import Hardware
 from segrepro.progress import track
 from segrepro.readers.dataset import Split
+from segrepro.runner.devices import listed_devices
 from segrepro.runner.jobs import Job
+from segrepro.runner.slurm import check_slurm
+from segrepro.runner.worker import Resources
 from segrepro.store.store import Store
 from segrepro.training.decoded import Decoded, read_pair
+from segrepro.training.distributed import check_batch
 from segrepro.training.loop import needs_objects
 from segrepro.training.trainer import check_trainable
 
 
-def preflight(jobs: Iterable[Job], store: Store, device: str) -> None:
+def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
     """Raise InputError for the first fault. A plan that trains nothing finds its own soon enough."""
-    Hardware.choose(device)
+    _check_resources(store, resources)
     pending = [job for job in jobs if job.data]
+    for job in pending:
+        if job.recipe and resources.ranks:
+            check_batch(job.recipe, resources.ranks.world, job.label)
     if not any(job.recipe for job in pending):
         return
     checked = set()
@@ -43,6 +49,15 @@ def preflight(jobs: Iterable[Job], store: Store, device: str) -> None:
         if job.kind == "evaluate" and not marker.exists():
             _read_all(job.data.open(store))
             write_text(marker, "")
+
+
+def _check_resources(store: Store, resources: Resources) -> None:
+    if not resources.slurm:
+        listed_devices(resources.device)
+    elif resources.device in ("auto", "cpu", "cuda"):
+        check_slurm(store, resources.slurm)
+    else:
+        raise InputError(f"--device {resources.device}: Slurm chooses each job's GPU. Use auto, cuda or cpu.")
 
 
 def _read_all(split: Split) -> None:

@@ -7,9 +7,11 @@ from pathlib import Path
 from segrepro.catalog.targets import Target, select
 from segrepro.errors import MissingDataError, NotComparableError, SegreproError
 from segrepro.reporting.report import Summary, write_reports
-from segrepro.runner.execute import execute, prepare
+from segrepro.runner.damage import remove_abandoned_drafts
+from segrepro.runner.execute import execute, prepared
+from segrepro.runner.locks import locked
 from segrepro.runner.plan import Plan, Request, make_plan
-from segrepro.runner.worker import Resources
+from segrepro.runner.worker import Resources, noticing_full_disk
 from segrepro.store.results import Binding
 from segrepro.store.store import Store
 
@@ -29,13 +31,16 @@ def reproduce(
     plan = make_plan(request, targets)
     if plan.missing and not _anything_can_run(plan, targets):
         raise MissingDataError(f"Nothing that was asked for can run.\n{plan.explain_missing()}")
-    prepare(plan.jobs, request.store, resources)
-    for binding in plan.bindings:
-        if not _would_hide_a_result(binding, request.store):
-            request.store.bind(binding)
-    failures = execute(plan.jobs, request.store, resources)
-    papers = [target.paper for target in targets]
-    summary = write_reports(request.catalog, request.store, papers, request.profile, out)
+    with prepared(plan.jobs, request.store, resources):
+        for binding in plan.bindings:
+            if not _would_hide_a_result(binding, request.store):
+                request.store.bind(binding)
+        failures = execute(plan.jobs, request.store, resources)
+        papers = [target.paper for target in targets]
+        # One at a time, so that a report from before another command finished never replaces a later one.
+        with noticing_full_disk(out), locked(request.store.root / "reports.lock"):
+            remove_abandoned_drafts(out, "", "*/")
+            summary = write_reports(request.catalog, request.store, papers, request.profile, out)
 
     shortfall = None
     if failures:

@@ -8,7 +8,8 @@ from segrepro.catalog.definitions import EvaluationOptions, RunDefinition, Split
 from segrepro.catalog.runs import Resolver, Run
 from segrepro.errors import InputError
 from segrepro.progress import duration, say
-from segrepro.runner.execute import execute, prepare
+from segrepro.runner.damage import set_aside_damaged_results
+from segrepro.runner.execute import execute, prepared
 from segrepro.runner.jobs import Job
 from segrepro.runner.plan import Request
 from segrepro.runner.planner import Planner, with_upstream
@@ -51,6 +52,7 @@ def evaluate(
     scorers: tuple[str, ...],
     name: str | None,
 ) -> Finished:
+    set_aside_damaged_results(request.store)
     planner = request.planner()
     reference = _trained_on(request, planner, model, dataset) or refer(request, model)
     if reference.weights and not is_model(request.catalog, model):
@@ -131,13 +133,13 @@ def _finish(
     jobs = with_upstream(planner.jobs, [job.key for job in named.values()])
     if request.profile == "demo" and any(job.recipe for job in jobs.values()):
         say(
-            "The demo profile trains narrow networks from scratch, briefly. Use --profile quick for real results."
+            "The demo profile trains narrow networks, briefly. For real results, use --profile quick."
         )
-    prepare(jobs, store, resources)
-    for failure in execute(jobs, store, resources).values():
-        raise failure
-    for name, job in named.items():
-        store.name(name, job.kind, job.key)
+    with prepared(jobs, store, resources):
+        for failure in execute(jobs, store, resources).values():
+            raise failure
+        for name, job in named.items():
+            store.name(name, job.kind, job.key)
     return [Finished(name, job.key) for name, job in named.items()]
 
 

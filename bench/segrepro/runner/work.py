@@ -1,7 +1,7 @@
 """What each kind of job does. Only this part of the runner touches a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import nn
 from segrepro.adapters.build import build
 from segrepro.adapters.weights import load_weights, read_tensors, save_weights
 from segrepro.errors import InputError
-from segrepro.evaluation.evaluator import evaluate_split
+from segrepro.evaluation.evaluator import evaluate_split, merge
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
 from segrepro.evaluation.protocol import sampled
 from segrepro.files import digest, file_digest, replacing, write_text
@@ -24,6 +24,7 @@ from segrepro.readers.dataset import Split
 from segrepro.runner.jobs import Job
 from segrepro.store.results import JobKind, Point
 from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
+from segrepro.training.distributed import Ranks
 from segrepro.training.loop import train
 from segrepro.training.trainer import check_trainable
 
@@ -36,9 +37,18 @@ class Work:
     store: Store
     hardware: Hardware
     workers: int | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+    """Of several, only the first writes, and only its result counts."""
     model: Any = None
 
+    @property
+    def divisible(self) -> bool:
+        """Whether several ranks can share the job."""
+        return self.job.recipe is not None or self.job.kind == "evaluate"
+
     def run(self) -> dict[str, Any]:
+        if self.hardware.device.type == "cuda" and self.hardware.device.index is not None:
+            torch.cuda.set_device(self.hardware.device)  # Triton launches on the current device
         kinds: dict[JobKind, Callable[[], dict[str, Any]]] = {
             "train": self._train,
             "propose": self._propose,
@@ -74,10 +84,12 @@ class Work:
                 proposals=self._proposals(),
                 workers=self.workers,
                 on_point=_report_slow_points,
+                ranks=self.ranks,
             )
             result = training.model_dump(mode="json")
-        save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes)
-        write_text(self._folder / TRAINED_HERE, "")
+        if self.ranks.leads:
+            save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes)
+            write_text(self._folder / TRAINED_HERE, "")
         return result
 
     def _propose(self) -> dict[str, Any]:
@@ -89,11 +101,13 @@ class Work:
     def _evaluate(self) -> dict[str, Any]:
         job, split, model, proposals = self.job, self._split(), self._trained(), self._proposals()
         if isinstance(model, Proposer) and not isinstance(model, Segmenter):
+            if not self.ranks.leads:
+                return {}
             split = sampled(split, job.options)
             proposals = proposals or propose_split(model, split, self.hardware)
             evaluation = evaluate_proposals(proposals, split, job.options, folder=self._folder)
         else:
-            evaluation = evaluate_split(
+            shard = evaluate_split(
                 model,
                 split,
                 job.options,
@@ -101,7 +115,12 @@ class Work:
                 scorers=job.scorers,
                 folder=self._folder,
                 proposals=proposals,
+                shard=self.ranks.shard,
             )
+            shards = self.ranks.gather(shard)
+            if not self.ranks.leads:
+                return {}
+            evaluation = merge(shards)
         evaluation.save(self._folder)
         return {"images": len(evaluation.ids), "weights": self._weights_digest()}
 

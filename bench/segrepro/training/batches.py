@@ -18,9 +18,23 @@ _BACKGROUND = 0
 _RESIDENT_SHARE = 0.3  # of the GPU's free memory; the network needs the rest
 _UPLOAD_BYTES = 2**28
 
+_Pixels = tuple[int, int, list[tuple[Draw, Tensor]]]
+"""A batch's height and width, and the window of each of its draws."""
+
 
 class Batches:
-    def __init__(self, decoded: Decoded, sampler: Sampler, device: torch.device, *, boxes: bool) -> None:
+    """With a `shard` of (rank, world), each batch is that rank's part, padded as the whole would be."""
+
+    def __init__(
+        self,
+        decoded: Decoded,
+        sampler: Sampler,
+        device: torch.device,
+        *,
+        boxes: bool,
+        shard: tuple[int, int] = (0, 1),
+    ) -> None:
+        self._part = slice(shard[0], None, shard[1])
         self._decoded = decoded
         self._sampler = sampler
         self._device = device
@@ -50,7 +64,7 @@ class Batches:
             yield from (self._assemble(self._read(self._sampler.draws(step))) for step in steps)
             return
         with ThreadPoolExecutor(workers) as pool:
-            ahead: deque[Future[list[tuple[Draw, Tensor]]]] = deque()
+            ahead: deque[Future[_Pixels]] = deque()
             for step in steps:
                 ahead.append(pool.submit(self._read, self._sampler.draws(step)))
                 if len(ahead) > workers:
@@ -58,8 +72,9 @@ class Batches:
             while ahead:
                 yield self._assemble(ahead.popleft().result())
 
-    def _read(self, draws: list[Draw]) -> list[tuple[Draw, Tensor]]:
-        return [(draw, self._window(draw)) for draw in draws]
+    def _read(self, draws: list[Draw]) -> _Pixels:
+        height, width = self._sampler.crop or map(max, zip(*(draw.size for draw in draws), strict=True))
+        return height, width, [(draw, self._window(draw)) for draw in draws[self._part]]
 
     def _window(self, draw: Draw) -> Tensor:
         """(height, width, depth) uint8."""
@@ -71,8 +86,8 @@ class Batches:
         window = torch.from_numpy(decoded.rows(draw.image, draw.top, draw.top + draw.height))[:, columns]
         return window.contiguous().pin_memory() if self._device.type == "cuda" else window
 
-    def _assemble(self, windows: list[tuple[Draw, Tensor]]) -> Batch:
-        height, width = self._sampler.crop or map(max, zip(*(draw.size for draw, _ in windows), strict=True))
+    def _assemble(self, pixels: _Pixels) -> Batch:
+        height, width, windows = pixels
         shape = (len(windows), height, width)
         images = torch.full(
             (*shape, self._decoded.channels), _PADDING, dtype=torch.uint8, device=self._device

@@ -1,7 +1,8 @@
 """The one training loop: step, validate, checkpoint."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,21 @@ from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
 from segrepro.progress import say, track
-from segrepro.protocols import Proposer
+from segrepro.protocols import Batch, Proposer
 from segrepro.readers.dataset import Split
 from segrepro.store.results import Point, Training
 from segrepro.training.batches import Batches
 from segrepro.training.clock import Clock
 from segrepro.training.decoded import Decoded
+from segrepro.training.distributed import Ranks, shared_step
 from segrepro.training.heldout import held_out_score
 from segrepro.training.interrupts import interrupts_deferred
 from segrepro.training.sampling import Sampler, hold_out
 from segrepro.training.trainer import Trainer, section
 
 CHECKPOINT_SECONDS = 120.0
+_WORTH_SAVING_SECONDS = 20.0
+_SEEDS_PER_RANK = 2**32  # ranks draw different dropout masks
 _GPU_LOSS_CHECK_STEPS = 100  # reading a loss waits for the GPU
 
 
@@ -60,19 +64,27 @@ def train(
     proposals: Sequence[np.ndarray] | None = None,
     workers: int | None = None,
     on_point: Callable[[Point], None] = lambda point: None,
+    ranks: Ranks | None = None,
 ) -> Training:
-    """Train `model` in place, from the checkpoint if there is one, and leave it with the selected weights."""
+    """Train `model` in place, from the checkpoint if there is one, and leave it with the selected weights.
+
+    `ranks` share each batch. Only the first of them validates, saves, and ends with the selected weights.
+    """
+    ranks = ranks or Ranks()
     decoded = Decoded(split, cache, objects=needs_objects(model, recipe))
     trained_on, held = hold_out(len(split), recipe)
-    held_out = split.take(held.tolist()) if len(held) else None
+    held_out = split.take(held.tolist()) if len(held) and ranks.leads else None
     sampler = Sampler(decoded, trained_on, recipe, seed, proposals)
-    batches = Batches(decoded, sampler, hardware.device, boxes=isinstance(model, Proposer))
+    batches = Batches(decoded, sampler, hardware.device, boxes=isinstance(model, Proposer), shard=ranks.shard)
     steps = recipe.total_steps(len(split))
     validations = {-(-steps * point // recipe.validations) for point in range(1, recipe.validations + 1)}
     check_every = _GPU_LOSS_CHECK_STEPS if hardware.device.type == "cuda" else 1
 
-    trainer = Trainer(model, recipe, hardware, recipe.scheduled_steps(len(split)), seed)
+    trainer = Trainer(
+        model, recipe, hardware, recipe.scheduled_steps(len(split)), seed + ranks.rank * _SEEDS_PER_RANK
+    )
     progress = _resume(checkpoint, trainer, torch.zeros(steps, device=hardware.device))
+    take_step = shared_step(trainer, ranks, recipe.batch_size)
     clock = Clock(hardware.synchronise, progress.train_seconds)
 
     def validate_if_due() -> None:
@@ -81,7 +93,7 @@ def train(
             return
         with clock.paused():
             _check_finite(progress.losses, previous, progress.step)
-            with trainer.delivering():
+            with interrupts_deferred() as interruptible, trainer.delivering(), interruptible():
                 score = held_out and held_out_score(model, held_out, recipe, hardware)
             loss = progress.losses[previous : progress.step].mean().item()
             point = Point(step=progress.step, train_seconds=clock.train_seconds, loss=loss, score=score)
@@ -92,31 +104,45 @@ def train(
             on_point(point)
 
     def save() -> None:
+        if mid_step or not ranks.leads:
+            return
         with clock.paused(), interrupts_deferred():
             _check_finite(progress.losses, 0, progress.step)
             progress.train_seconds = clock.train_seconds
             _save(checkpoint, trainer, progress)
 
-    saved_at = time.monotonic()
+    saved_at, mid_step = time.monotonic(), False
     remaining = range(progress.step, steps)
     try:
         validate_if_due()
-        for batch in track(batches.stream(remaining, workers), "Training", len(remaining)):
+        for batch in track(
+            _explained(batches.stream(remaining, workers), decoded), "Training", len(remaining)
+        ):
             with interrupts_deferred():
-                progress.losses[progress.step] = trainer.step(batch, progress.step)
+                ranks.meet()
+                mid_step = True
+                progress.losses[progress.step] = take_step(batch, progress.step)
                 progress.step += 1
+                mid_step = False
             if progress.step % check_every == 0:
                 _check_finite(progress.losses, progress.step - check_every, progress.step)
             validate_if_due()
             if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                 save()
                 saved_at = time.monotonic()
+        # From here on, the model no longer holds a state that training could go on from.
+        if time.monotonic() - saved_at >= _WORTH_SAVING_SECONDS:
+            save()
     except KeyboardInterrupt:
         save()
         raise
+    except Exception:
+        with suppress(Exception):  # the first error is the one to report
+            save()
+        raise
 
     model.load_state_dict(progress.best or trainer.weights())
-    if recipe.norm_batches:
+    if recipe.norm_batches and ranks.leads:
         trainer.estimate_norms(batches.stream(range(steps, steps + min(steps, recipe.norm_batches)), workers))
     with clock.paused():
         return Training(
@@ -126,6 +152,16 @@ def train(
             selected_step=progress.best_point().step if progress.best else steps,
             curve=tuple(progress.curve),
         )
+
+
+def _explained(batches: Iterator[Batch], decoded: Decoded) -> Iterator[Batch]:
+    try:
+        yield from batches
+    except (OSError, ValueError, MemoryError) as error:
+        raise SegreproError(
+            f"Reading training data from {decoded.path} failed ({type(error).__name__}: {error}). "
+            "Run the same command to go on from this step."
+        ) from error
 
 
 def _check_finite(losses: Tensor, start: int, end: int) -> None:

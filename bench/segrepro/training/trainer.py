@@ -1,8 +1,9 @@
 """One optimisation step, and the state that it changes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ def check_trainable(model: Any, name: str) -> None:
         )
 
 
+def total_loss(model: Any, batch: Batch) -> Tensor:
+    return torch.stack(list(model.losses(batch).values())).sum()
+
+
 class Trainer:
     """Owns the optimiser and the weight average of a model on its device."""
 
@@ -55,17 +60,23 @@ class Trainer:
 
     def step(self, batch: Batch, step: int) -> Tensor:
         """Update the weights, and return the loss without waiting for the device."""
+        loss = self.forward(batch, step, partial(total_loss, self.model))
+        self.update(loss, step)
+        return loss.detach()
+
+    def forward(self, batch: Batch, step: int, objective: Callable[[Batch], Tensor]) -> Tensor:
         self._seed_step(step)
-        self._set_rate(step)
         with self._hardware.autocast():
-            loss = torch.stack(list(self.model.losses(batch).values())).sum()
+            return objective(batch)
+
+    def update(self, loss: Tensor, step: int) -> None:
+        self._set_rate(step)
         loss.backward()
         self._optimizer.step()
         self._optimizer.zero_grad()
         if self._average:
             horizon = max(1.0, min(step + 1, self._recipe.weight_average * self._steps))
             torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), 1 / horizon)
-        return loss.detach()
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the weights that the run would deliver now."""
