@@ -22,6 +22,7 @@ from segrepro.progress import say
 from segrepro.protocols import Proposer, Segmenter
 from segrepro.readers.dataset import Split
 from segrepro.runner.jobs import Job
+from segrepro.runner.logs import note
 from segrepro.store.results import JobKind, Point
 from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
 from segrepro.training.distributed import Ranks
@@ -83,7 +84,7 @@ class Work:
                 checkpoint=self._folder / CHECKPOINT,
                 proposals=self._proposals(),
                 workers=self.workers,
-                on_point=_report_slow_points,
+                on_point=self._report,
                 ranks=self.ranks,
             )
             result = training.model_dump(mode="json")
@@ -91,6 +92,15 @@ class Work:
             save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes)
             write_text(self._folder / TRAINED_HERE, "")
         return result
+
+    def _report(self, point: Point) -> None:
+        """Every point is logged, and those of a long training are shown too."""
+        score = "" if point.score is None else f", held-out score {point.score:.2f}"
+        line = f"step {point.step}: {point.train_seconds:.0f} s, loss {point.loss:.4f}{score}"
+        if point.train_seconds >= 20:
+            say(f"  {line}")
+        elif self.ranks.leads:
+            note(self._folder, line)
 
     def _propose(self) -> dict[str, Any]:
         boxes = propose_split(self._trained(), sampled(self._split(), self.job.options), self.hardware)
@@ -168,9 +178,3 @@ def _start_from(model: nn.Module, weights: Path) -> None:
     if not shared.keys() & dict(model.named_parameters()).keys():
         raise InputError(f"start_from: {weights} shares no weights with this model. Name a run of its kind.")
     model.load_state_dict(shared, strict=False)
-
-
-def _report_slow_points(point: Point) -> None:
-    if point.train_seconds >= 20:
-        score = "" if point.score is None else f", held-out score {point.score:.2f}"
-        say(f"  step {point.step}: {point.train_seconds:.0f} s, loss {point.loss:.4f}{score}")
