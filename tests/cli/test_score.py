@@ -182,3 +182,18 @@ def test_scoring_and_comparing_import_no_torch():
     assert "A − B" in subprocess.check_output(
         [sys.executable, "-c", script], encoding="utf-8", env=os.environ | {"PYTHONUTF8": "1"}
     )
+
+
+def test_the_how_to_runs_as_written():
+    page = (Path(__file__).parents[2] / "docs" / "score-masks.md").read_text(encoding="utf-8")
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, {})
+            continue
+        for line in code.splitlines():
+            outcome = CliRunner().invoke(main, line.split()[1:], catch_exceptions=False)
+            assert outcome.exit_code == 0, outcome.output
+    assert "A has the higher mIU" in Path("scores/new-vs-old/comparison.md").read_text(encoding="utf-8")
+    assert all(
+        Path("scores/new", name).exists() for name in re.findall(r"`(\w+\.(?:md|csv|png|json|npz))`", page)
+    )

@@ -29,7 +29,7 @@ def pairs_on_device(truths: Sequence[Tensor], predictions: Sequence[Tensor], cla
     found, pixels = (
         torch.stack([distinct, torch.zeros_like(distinct).index_add_(0, which, lengths)]).cpu().numpy()
     )
-    images, true, predicted = np.unravel_index(found, (len(truths), ids, ids))
+    images, true, predicted = found // ids**2, found // ids % ids, found % ids
     owned = (images == image for image in range(len(truths)))
     return [Pairs(true[own] + VOID, predicted[own] + VOID, pixels[own]) for own in owned]
 

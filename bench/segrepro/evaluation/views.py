@@ -93,6 +93,8 @@ def over_views(forward: Callable[[View], Prediction], whole: View, options: Eval
                 )
             if prediction.label_logits is not None:
                 label_logits[size, flip].append(prediction.label_logits.float())
+            # Or they would still be held while the model makes the next view's.
+            del prediction, scores
     # A class is in the image if it is in any window.
     confidences = [torch.stack(windows).amax(dim=0) for windows in label_logits.values()]
     return Prediction(

@@ -1,0 +1,126 @@
+"""`segrepro score`, as a whole command, against scripts that do the same work; and the intervals.
+
+SEGREPRO_BENCH_MASKS may name a folder of real PASCAL VOC masks. mmsegmentation is a peer if it is installed.
+"""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from segrepro.metrics.intervals import interval
+from segrepro.readers.palette import palette, write_mask
+
+DISTINCT = 250
+
+READ = """
+import sys
+from pathlib import Path
+import numpy as np
+from PIL import Image
+names = sorted(path.name for path in Path(sys.argv[2]).iterdir())
+pairs = ([np.array(Image.open(Path(folder, name))) for folder in sys.argv[1:]] for name in names)
+"""
+PEERS = {
+    "a Pillow and NumPy loop": """
+confusion = np.zeros((21, 21), np.int64)
+for prediction, truth in pairs:
+    kept = truth != 255
+    confusion += np.bincount(21 * truth[kept].astype(int) + prediction[kept], minlength=441).reshape(21, 21)
+print(100 * np.nanmean(confusion.diagonal() / (confusion.sum(0) + confusion.sum(1) - confusion.diagonal())))
+""",
+    "torchmetrics": """
+import torch
+from torchmetrics.classification import MulticlassJaccardIndex
+metric = MulticlassJaccardIndex(21, ignore_index=255, validate_args=False)
+for prediction, truth in pairs:
+    metric.update(torch.from_numpy(prediction)[None], torch.from_numpy(truth)[None])
+print(100 * metric.compute().item())
+""",
+}
+if importlib.util.find_spec("mmseg"):
+    PEERS["mmsegmentation's IoUMetric"] = """
+import torch
+from mmseg.evaluation import IoUMetric
+metric = IoUMetric()
+metric.dataset_meta = {"classes": list(range(21))}
+for masks in pairs:
+    prediction, truth = ({"data": torch.from_numpy(mask)} for mask in masks)
+    metric.process({}, [{"pred_sem_seg": prediction, "gt_sem_seg": truth}])
+print(metric.compute_metrics(metric.results)["mIoU"])
+"""
+
+
+def voc_like(generator):
+    """A few irregular objects with void outlines, on a background."""
+    field = Image.fromarray(generator.normal(size=(5, 7)).astype(np.float32))
+    heights = np.array(field.resize((500, 375), Image.Resampling.BICUBIC))
+    first, second = generator.integers(1, 21, 2)
+    return np.array([first, 255, 0, 255, second], np.uint8)[np.digitize(heights, [-1.25, -1.2, 0.8, 0.85])]
+
+
+def folders(root, count):
+    real = sorted(Path(folder).glob("*.png")) if (folder := os.environ.get("SEGREPRO_BENCH_MASKS")) else []
+    generator, sides = np.random.default_rng(0), [root / "predictions", root / "truths"]
+    for index in range(count):
+        if index >= DISTINCT:
+            for side in sides:
+                shutil.copy(side / f"{index % DISTINCT}.png", side / f"{index}.png")
+            continue
+        truth = np.array(Image.open(real[index % len(real)])) if real else voc_like(generator)
+        prediction = np.roll(np.where(truth == 255, 0, truth), generator.integers(-9, 9, 2), (0, 1))
+        for side, mask in zip(sides, (prediction, truth), strict=True):
+            write_mask(side / f"{index}.png", mask, palette(21))
+    return sides, "real VOC masks" if real else "generated 500×375 masks"
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def score(sides):
+    return json.loads(python("-m", "segrepro", "score", *sides, "--classes", "21", "--json"))["miou"]
+
+
+def test_five_thousand_pairs(versus, benchmark, tmp_path):
+    sides, note = folders(tmp_path, 5000)
+    miou = score(sides)
+
+    def peer(script):
+        def run():
+            assert float(python("-c", READ + script, *sides).split()[-1]) == pytest.approx(miou, abs=0.011)
+
+        return run
+
+    peers = {name: peer(script) for name, script in PEERS.items()}
+    versus(
+        "score, whole command, 5,000 pairs",
+        lambda: score(sides),
+        peers,
+        target=2,
+        rounds=3,
+        note=note,
+        warmups=0,
+    )
+    assert min(peer["ratio"]["median"] for peer in benchmark.extra_info["peers"]) >= 2
+
+
+def test_ten_pairs_take_under_a_second(benchmark, tmp_path):
+    sides, _ = folders(tmp_path, 10)
+    benchmark.pedantic(score, (sides,), rounds=5, warmup_rounds=1)
+    assert benchmark.stats["median"] < 1
+
+
+@pytest.mark.parametrize(("images", "classes", "cells"), [(5105, 150, 1), (200, 33, 300)])
+def test_intervals_take_under_a_second(benchmark, images, classes, cells):
+    counts = np.random.default_rng(0).integers(1000, size=(images, 3, classes))
+    counts[:, 1:] += counts[:, :1]
+    benchmark.pedantic(lambda: [interval(counts, "miou", "truth") for _ in range(cells)], rounds=3)
+    assert benchmark.stats["median"] < 1
