@@ -91,7 +91,7 @@ def _profile(
     from segrepro.reporting import speed
     from segrepro.runner import profiles
 
-    classes, dataset = given.pop("classes", None), given.pop("dataset", None)
+    classes, dataset = given.pop("classes", None), profiles.open_named(request, given.pop("dataset", None))
     if given.pop("size_only", False):
         rows = profiles.sizes(request, models, classes, dataset)
     else:

@@ -224,6 +224,8 @@ class _Measurement:
         recipe = self._subject.recipe
         if recipe is None or not (isinstance(self._model, nn.Module) and isinstance(self._model, Trainable)):
             self._notes.append("It has no training step of its own.")
+        elif not any(parameter.requires_grad for parameter in self._model.parameters()):
+            self._notes.append("It has no parameter to train.")
         elif self._case.precision == "float16":
             self._notes.append("Training is not timed in float16, which the harness never trains in.")
         elif not work.split.labelled:

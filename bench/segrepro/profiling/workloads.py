@@ -101,6 +101,7 @@ class Workloads:
         sampler = Sampler(decoded, np.arange(len(self.split)), recipe, seed=0)
         data = Batches(decoded, sampler, self.hardware.device, boxes=isinstance(self.model, Proposer))
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+        modes = {layer: layer.training for layer in self.model.modules()}
         trainer, steps = Trainer(self.model, recipe, self.hardware, len(_ENDLESS)), count()
 
         def iteration() -> Iterator[str]:
@@ -117,6 +118,8 @@ class Workloads:
             self.model.zero_grad()
             for buffer, original in buffers:
                 buffer.copy_(original)
+            for layer, training in modes.items():
+                layer.training = training
 
     def recipe_as_timed(self, recipe: Recipe) -> Recipe:
         shape = {"resize": self.size, "crop": None, "scales": (1.0,), "regions": "image"}

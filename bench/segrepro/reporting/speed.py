@@ -116,7 +116,10 @@ def tables(rows: Sequence[Row]) -> str:
 def setting(rows: Sequence[Row]) -> str:
     """What every row has in common."""
     phrases: list[tuple[str, Callable[[Row], object]]] = [
-        ("{} networks", lambda row: row.profile if all(each.profile for each in rows) else None),
+        (
+            "networks of the {} profile",
+            lambda row: row.profile if all(each.profile for each in rows) else None,
+        ),
         *zip(("batch {}", "{} pixels", "{}", "{}"), (value for _, value in _CONDITIONS), strict=True),
         ("on {}", lambda row: row.device),
     ]

@@ -95,7 +95,8 @@ def families(store: Store, names: Sequence[str]) -> list[Family]:
     if not names:
         known = {name: key for name, key in store.names("train").items() if store.state(key) == "done"}
         stems = {name: match[1] for name in known if (match := _SEED_SUFFIX.fullmatch(name))}
-        first = {key: name for name, key in reversed(known.items()) if stems.get(name) not in known}
+        longest_first = sorted(known.items(), key=lambda pair: len(pair[0]), reverse=True)
+        first = {key: name for name, key in longest_first if stems.get(name) not in known}
         found = [family for name in sorted(first.values()) if (family := _family(store, name))]
         if not found:
             raise NotComparableError(

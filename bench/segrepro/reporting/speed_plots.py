@@ -34,7 +34,10 @@ _TALLEST_INCHES = 200
 def _drawing(title: str, width: float, height: float, png: io.BytesIO) -> Iterator[Figure]:
     with style.context(["default", _STYLE]):
         page = Figure((width, min(height + 0.5, _TALLEST_INCHES)), layout="constrained")
-        page.suptitle(textwrap.fill(title, int(width * 10.5)), fontweight="bold")
+        page.suptitle(
+            "\n".join(textwrap.fill(line, int(width * 10.5)) for line in title.splitlines()),
+            fontweight="bold",
+        )
         yield page
         page.savefig(png, format="png", dpi=110, metadata={"Software": None})
 
@@ -78,7 +81,7 @@ def _throughputs(axes: Axes, rows: Sequence[Row]) -> None:
 def accuracy_plot(scores: Sequence[Score]) -> bytes:
     """A pair of panels for each protocol, so that no axis holds scores that do not compare."""
     groups, png = by_protocol(scores), io.BytesIO()
-    title = f"Accuracy against speed and size. {setting([score.row for score in scores])}"
+    title = f"Accuracy against speed and size\n{setting([score.row for score in scores])}"
     heights = [max(3.2, 0.6 + 0.2 * len(group)) for group in groups]
     with _drawing(title.rstrip("."), 11, sum(heights), png) as page:
         areas = page.subfigures(len(groups), squeeze=False, height_ratios=heights).flat
@@ -140,7 +143,8 @@ def _seeds(
         (line,) = axes.plot(
             times, list(scored.values()), marker=".", linestyle=dashes, color=colour, linewidth=1.2
         )
-        if (seconds := convergence(seed.stages[-1].training, target).seconds) is not None:
+        seconds = convergence(seed.stages[-1].training, target).seconds
+        if seconds is not None and seed.convergence(target).state == "converged":
             axes.plot(
                 (seed.start + seconds) / unit, scored[seconds], "o", color=colour, fillstyle="none", ms=10
             )
@@ -158,7 +162,7 @@ def _legend(axes: Axes, lines: Sequence[Line2D], names: Sequence[str]) -> None:
 
 def _plain_ticks(axis: Axis) -> None:
     low, high = axis.get_view_interval()
-    if high / low >= 4:
+    if high / low >= 10:
         axis.set_major_locator(LogLocator(subs=(1,) if high / low > 300 else (1, 2, 5)))
     else:
         axis.axes.set_xscale("linear")

@@ -1,8 +1,7 @@
 """`profile`: finds each model, measures it, and keeps the rows as a job. A timing is never reused."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,8 +11,8 @@ from uuid import uuid4
 import torch
 from torch import nn
 
-from segrepro.adapters.build import build
-from segrepro.catalog.catalog import anchored
+from segrepro.adapters.libraries import lacking
+from segrepro.catalog.catalog import Catalog, anchored
 from segrepro.catalog.definitions import Profile, Recipe
 from segrepro.catalog.models import specify
 from segrepro.catalog.settings import check_known, for_model
@@ -25,10 +24,11 @@ from segrepro.profiling.measure import Subject, profile_model
 from segrepro.profiling.rows import Row
 from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
+from segrepro.protocols import MAX_CLASSES
 from segrepro.readers.dataset import Dataset
 from segrepro.runner import provenance
 from segrepro.runner.plan import Request
-from segrepro.runner.references import Reference, is_model, refer
+from segrepro.runner.references import Reference, is_model, is_ready, refer
 from segrepro.store.results import JobRecord
 
 FULL_WIDTH: Profile = "paper"
@@ -52,16 +52,16 @@ class _Found:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             if self.facts["weights"] == "random":
-                model = _with_no_blank_layer(build(reference.spec, self.classes, pretrained=False))
+                model = _with_no_blank_layer(reference.load(self.classes, pretrained=False))
             else:
                 model = reference.load(self.classes)
         return Subject(model, self.name, self.classes, reference.spec.modality, self.recipe, self.facts)
 
 
-def sizes(request: Request, names: Sequence[str], classes: int | None, dataset: str | None) -> list[Row]:
+def sizes(request: Request, names: Sequence[str], classes: int | None, dataset: Dataset | None) -> list[Row]:
     """Builds no weights, and stores nothing. No names means the whole catalog."""
     rows = []
-    for found in _find(request, names, classes, open_named(request, dataset)):
+    for found in _find(request, names, classes, dataset):
         size = size_without_weights(found.reference.spec, found.classes)
         facts = found.facts | {"weights": "none"} | dict(size or ())
         rows.append(Row(model=found.name, classes=found.classes, **facts))
@@ -72,20 +72,19 @@ def profile(
     request: Request,
     names: Sequence[str],
     classes: int | None,
-    dataset: str | None,
+    dataset: Dataset | None,
     conditions: Conditions,
     *,
     keep: bool = True,
 ) -> list[Row]:
     """Each model's rows go into the store as soon as they are measured, unless `keep` is false."""
     hardware = Hardware.choose(conditions.device)
-    files = open_named(request, dataset)
-    models, rows = _find(request, names, classes, files), []
+    models, rows = _find(request, names, classes, dataset), []
     for place, found in enumerate(models, 1):
         say(f"Profiling {found.name} ({place}/{len(models)})")
         started = time.perf_counter()
         try:
-            measured = profile_model(found.subject(), conditions, files)
+            measured = profile_model(found.subject(), conditions, dataset)
         except InputError as error:
             if len(models) == 1:
                 raise
@@ -105,15 +104,21 @@ def open_named(request: Request, dataset: str | None) -> Dataset | None:
     return opened
 
 
+def classes_asked(classes: int | None, dataset: Dataset | None) -> int | None:
+    if classes is not None and not 1 <= classes <= MAX_CLASSES:
+        raise InputError(f"Give between 1 and {MAX_CLASSES:,} classes, not {classes}.")
+    if dataset and classes not in (None, len(dataset.classes)):
+        raise InputError(f"{dataset.name} has {len(dataset.classes)} classes. Leave out --classes {classes}.")
+    return len(dataset.classes) if dataset else classes
+
+
 def _find(
     request: Request, names: Sequence[str], classes: int | None, dataset: Dataset | None
 ) -> list[_Found]:
-    if dataset and classes not in (None, len(dataset.classes)):
-        raise InputError(f"{dataset.name} has {len(dataset.classes)} classes. Leave out --classes {classes}.")
-    classes = len(dataset.classes) if dataset else classes
+    classes = classes_asked(classes, dataset)
     found = [
         (_defined if is_model(request.catalog, name) else _trained)(request, name, classes)
-        for name in dict.fromkeys(names or request.catalog.model_files)
+        for name in dict.fromkeys(names or _catalog_models(request.catalog))
     ]
     changeable = [each.reference.spec for each in found if not each.reference.weights]
     check_known(request.settings, changeable, "--set", scopes=())
@@ -128,27 +133,38 @@ def _defined(request: Request, name: str, classes: int | None) -> _Found:
     model = catalog.model(name)
     spec = specify(catalog, model, form, for_model(anchored(request.settings, Path.cwd())))
     recipe = catalog.recipe(model.own_recipe(), form, str(model.source)) if model.own_recipe() else None
-    weights = "random"
-    with suppress(InputError):
-        # A model without weights of its own refers to one of its runs, or to nothing.
-        weights = "random" if refer(request, name).weights else "trained"
-    facts = {"weights": weights, "profile": form}
-    return _Found(Reference(model.name, spec), classes or DEFAULT_CLASSES, recipe, facts)
+    reference = Reference(model.name, spec)
+    facts = {"weights": "trained" if is_ready(catalog, name) else "random", "profile": form}
+    return _Found(reference, _class_count(reference, classes), recipe, facts)
 
 
 def _trained(request: Request, name: str, classes: int | None) -> _Found:
     reference = refer(request, name)
-    own = len(reference.classes or ())
-    if classes not in (None, own):
-        raise InputError(
-            f"{reference.name} was trained for {own} classes, not {classes}. "
-            "Leave out --classes, and give --dataset only if it has that many."
-        )
     recipe: Recipe | None = request.catalog.recipe("default", FULL_WIDTH)
     if reference.key:
         stored = request.store.record(reference.key).identity.get("recipe")
         recipe = Recipe.model_validate(stored) if stored else None
-    return _Found(reference, own, recipe, {"weights": "trained", "run": reference.key})
+    return _Found(
+        reference, _class_count(reference, classes), recipe, {"weights": "trained", "run": reference.key}
+    )
+
+
+def _class_count(reference: Reference, asked: int | None) -> int:
+    own = len(reference.known_classes())
+    if own and asked not in (None, own):
+        raise InputError(
+            f"{reference.name} was trained for {own} classes, not {asked}. "
+            "Leave out --classes, and give --dataset only if it has that many."
+        )
+    return own or asked or DEFAULT_CLASSES
+
+
+def _catalog_models(catalog: Catalog) -> Iterator[str]:
+    for name in sorted(catalog.model_files):
+        if library := lacking(catalog.model(name).adapter):
+            say(f"Leaving out {name}, which needs: {library.install}")
+        else:
+            yield name
 
 
 def _with_no_blank_layer(model: Any) -> Any:
