@@ -28,7 +28,15 @@ def save_tensors(tensors: dict[str, Tensor], path: Path, metadata: object) -> No
 
 
 def save_weights(model: nn.Module, path: Path, spec: ModelSpec, classes: Sequence[str]) -> None:
-    save_tensors(model.state_dict(), path, {"model": spec.model_dump(mode="json"), "classes": list(classes)})
+    definition = stored_spec(model, spec).model_dump(mode="json")
+    save_tensors(model.state_dict(), path, {"model": definition, "classes": list(classes)})
+
+
+def stored_spec(model: object, spec: ModelSpec) -> ModelSpec:
+    """With the adapter's `resolved` parameters, which stand in for the files that it was built from."""
+    parts = {key: stored_spec(getattr(model, key, None), part) for key, part in spec.parts.items()}
+    parameters = spec.parameters | getattr(model, "resolved", {})
+    return spec.model_copy(update={"parameters": parameters, "parts": parts})
 
 
 def read_metadata(path: Path) -> dict | None:
@@ -38,7 +46,7 @@ def read_metadata(path: Path) -> dict | None:
     try:
         with safe_open(path, "pt") as file:
             return json.loads((file.metadata() or {}).get(_METADATA_KEY, "null"))
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, json.JSONDecodeError) as error:
         raise _unreadable(path, error) from error
 
 
@@ -67,8 +75,13 @@ def load_weights(model: nn.Module, path: Path) -> None:
     """Load a segrepro checkpoint into the adapter, or another program's into the adapter's `network`."""
     tensors = read_tensors(path)
     metadata = read_metadata(path)
+    target = model if metadata else getattr(model, "network", model)
+    if not isinstance(target, nn.Module):
+        raise InputError(
+            f"{type(model).__name__} is no torch module, so it cannot take the weights in {path}."
+        )
     try:
-        (model if metadata else getattr(model, "network", model)).load_state_dict(tensors)
+        target.load_state_dict(_unprefixed(tensors, target))
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:400]
         raise InputError(
@@ -76,6 +89,27 @@ def load_weights(model: nn.Module, path: Path) -> None:
         ) from error
     if metadata:
         vars(model)["class_names"] = tuple(metadata["classes"])
+
+
+def load_trunk(trunk: nn.Module, tensors: dict[str, Tensor], source: object) -> None:
+    """Fill the whole trunk from a network that may have more layers."""
+    own = trunk.state_dict()
+    for name, tensor in own.items():
+        if tensor.is_floating_point() and (name not in tensors or tensors[name].shape != tensor.shape):
+            raise InputError(
+                f"{source} has no {name} of shape {tuple(tensor.shape)}. Give the weights of this very trunk."
+            )
+    trunk.load_state_dict({name: tensors.get(name, tensor) for name, tensor in own.items()})
+
+
+def _unprefixed(tensors: dict[str, Tensor], network: nn.Module) -> dict[str, Tensor]:
+    """The network's part of a wrapper's state: DataParallel, torch.compile and Lightning add a prefix."""
+    own = list(network.state_dict())
+    starts = [name.removesuffix(own[0]) for name in tensors if own and name.endswith(own[0])]
+    whole = [start for start in starts if all(start + name in tensors for name in own)]
+    if len(whole) != 1:
+        return tensors
+    return {name.removeprefix(whole[0]): t for name, t in tensors.items() if name.startswith(whole[0])}
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:

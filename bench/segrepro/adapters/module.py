@@ -1,0 +1,123 @@
+"""Any `nn.Module` from images to logits."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
+from segrepro.adapters.libraries import first_line
+from segrepro.adapters.parameters import checked
+from segrepro.adapters.wrapped import Deviations, Means, Wrapped
+from segrepro.errors import InputError, unknown_name
+
+CLASS_COUNT_KEYWORDS = ("classes", "num_classes", "n_classes", "num_labels")
+_USUAL_OUTPUTS = ("logits", "out")
+
+
+class Module(Wrapped):
+    """The network is `factory(**arguments)`, given the class count and `pretrained` if it names them.
+
+    output: the key, attribute or index of the logits, where the network returns several things.
+    trunk: the names of its pretrained submodules.
+    """
+
+    @checked
+    def __init__(
+        self,
+        classes: int,
+        pretrained: bool,
+        *,
+        factory: Callable[..., Any],
+        arguments: dict[str, Any] | None = None,
+        mean: Means = IMAGENET_MEAN,
+        std: Deviations = IMAGENET_STD,
+        input_size: tuple[PositiveInt, PositiveInt] | None = None,
+        size_multiple: PositiveInt = 1,
+        min_side: PositiveInt = 1,
+        output: str | NonNegativeInt | None = None,
+        probabilities: bool | None = None,
+        trunk: tuple[str, ...] = (),
+    ) -> None:
+        network = _call(factory, classes, pretrained, arguments or {})
+        super().__init__(
+            network,
+            classes,
+            mean=mean,
+            std=std,
+            input_size=input_size,
+            size_multiple=size_multiple,
+            min_side=min_side,
+            probabilities=probabilities,
+        )
+        submodules = dict(network.named_modules())
+        for name in set(trunk) - submodules.keys():
+            raise unknown_name("submodule", name, dict(network.named_children()), "trunk")
+        self._trunks = [submodules[name] for name in trunk]
+        self.output = output
+        self._calls_view = False
+
+    def trunks(self) -> list[nn.Module]:
+        return self._trunks
+
+    def logits(self, pixels: Tensor) -> Tensor:
+        try:
+            returned = self._contiguously(pixels) if self._calls_view else self.network(pixels)
+        except RuntimeError as error:
+            if "view size is not compatible" in str(error) and not self._calls_view:
+                self._calls_view = True
+                return self.logits(pixels)
+            if "must match" in str(error) or "too small" in str(error) or "can't be greater" in str(error):
+                raise InputError(
+                    f"The network fails on {pixels.shape[3]}×{pixels.shape[2]} pixels ({first_line(error)}). "
+                    "If it takes only some sizes, set size_multiple (often 32), min_side or input_size."
+                ) from error
+            raise
+        return _picked(returned, self.output)
+
+    def _contiguously(self, pixels: Tensor) -> Any:
+        """For code that calls `view` on feature maps, which the faster channels-last layout breaks."""
+        with ExitStack() as hooks:
+            for layer in self.network.modules():
+                if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                    hooks.enter_context(layer.register_forward_hook(lambda _, __, maps: maps.contiguous()))
+            return self.network(pixels.contiguous())
+
+
+def _call(
+    factory: Callable[..., Any], classes: int, pretrained: bool, arguments: dict[str, Any]
+) -> nn.Module:
+    name, signature = getattr(factory, "__name__", factory), inspect.signature(factory)
+    offered = dict.fromkeys(CLASS_COUNT_KEYWORDS, classes) | {"pretrained": pretrained}
+    keywords = {key: value for key, value in offered.items() if key in signature.parameters} | arguments
+    try:
+        signature.bind(**keywords)
+    except TypeError as error:
+        raise InputError(f"The factory {name} cannot be called: {error}. Correct `arguments`.") from error
+    network = factory(**keywords)
+    if not isinstance(network, nn.Module):
+        raise InputError(f"The factory {name} returned {type(network).__name__}. Return a torch nn.Module.")
+    return network
+
+
+def _picked(returned: Any, output: str | int | None) -> Tensor:
+    choices: dict[Any, Any]
+    if isinstance(returned, Tensor):
+        choices = {0: returned}
+    elif isinstance(returned, Mapping):
+        choices = dict(returned)
+    elif isinstance(returned, tuple | list):
+        choices = dict(zip(getattr(returned, "_fields", ()), returned, strict=False))
+        choices |= enumerate(returned)
+    else:
+        choices = {name: getattr(returned, name) for name in dir(returned) if not name.startswith("_")}
+    tensors = {key: value for key, value in choices.items() if isinstance(value, Tensor)}
+    wanted = [*_USUAL_OUTPUTS, 0, *(tensors if len(tensors) == 1 else ())] if output is None else [output]
+    for key in wanted:
+        if key in tensors:
+            return tensors[key]
+    fix = f"Set output to one of: {', '.join(map(str, tensors))}." if tensors else "Return them as a tensor."
+    raise InputError(f"Cannot find the logits in the {type(returned).__name__} from the network. {fix}")

@@ -1,0 +1,139 @@
+"""The models of segmentation_models.pytorch."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
+from segrepro.adapters.libraries import first_line, require
+from segrepro.adapters.parameters import checked
+from segrepro.adapters.weights import load_trunk, read_tensors
+from segrepro.adapters.wrapped import Deviations, Means, Wrapped
+from segrepro.errors import InputError, unknown_name
+from segrepro.networks.pretrained import timm_features, timm_names
+
+_TIMM = "tu-"
+_PAN_HALVINGS = 8
+"""PAN's attention pools its deepest features three more times."""
+
+
+class SMP(Wrapped):
+    """smp upsamples with aligned corners, which the evaluator does not, so scores come at full size.
+
+    imagenet: start the encoder from ImageNet's weights, or from those at `trunk_path`.
+    decoder_width: scales the decoder's default channel counts.
+    arguments: further keywords of the architecture's class.
+    """
+
+    network: Any
+
+    @checked
+    def __init__(
+        self,
+        classes: int,
+        pretrained: bool,
+        *,
+        architecture: str = "unet",
+        encoder: str = "resnet34",
+        imagenet: bool = True,
+        trunk_path: str = "",
+        decoder_width: PositiveFloat = 1.0,
+        arguments: dict[str, Any] | None = None,
+        mean: Means | None = None,
+        std: Deviations | None = None,
+        input_size: tuple[PositiveInt, PositiveInt] | None = None,
+    ) -> None:
+        smp = require(__name__)
+        kind = _architecture(smp, architecture)
+        _check_encoder(smp, encoder)
+        if trunk_path and not imagenet:
+            raise InputError(f"trunk_path is {trunk_path}, but imagenet is false. Add --set imagenet=true.")
+        keywords = {"classes": classes} | _decoder_channels(kind, decoder_width) | (arguments or {})
+        if keywords.get("activation"):
+            raise InputError(
+                "Leave activation out of `arguments`: it has no weights, and segrepro takes logits."
+            )
+        try:
+            network = kind(encoder_name=encoder, encoder_weights=None, **keywords)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"smp cannot build {kind.__name__} on {encoder} ({first_line(error)}). "
+                "Choose another encoder, or correct `arguments`."
+            ) from error
+        statistics = getattr(getattr(network.encoder, "model", None), "pretrained_cfg", {})
+        if pretrained and imagenet:
+            statistics = _load_imagenet(smp, network.encoder, encoder, trunk_path) or statistics
+        stride = network.encoder.output_stride
+        super().__init__(
+            network,
+            classes,
+            mean=mean or statistics.get("mean", IMAGENET_MEAN),
+            std=std or statistics.get("std", IMAGENET_STD),
+            input_size=input_size,
+            size_multiple=stride if network.requires_divisible_input_shape else 1,
+            min_side=stride * (_PAN_HALVINGS if kind is smp.PAN else 1),
+            probabilities=False,
+        )
+
+    def trunks(self) -> list[nn.Module]:
+        return [self.network.encoder]
+
+    def logits(self, pixels: Tensor) -> Tensor:
+        returned = self.network(pixels)
+        return returned[0] if isinstance(returned, tuple) else returned
+
+
+def _architecture(smp: Any, name: str) -> Any:
+    spelled = name.lower().replace("+", "plus").replace("-", "").replace("_", "")
+    if spelled not in smp.MODEL_ARCHITECTURES_MAPPING:
+        raise unknown_name("architecture", name, smp.MODEL_ARCHITECTURES_MAPPING)
+    return smp.MODEL_ARCHITECTURES_MAPPING[spelled]
+
+
+def _check_encoder(smp: Any, name: str) -> None:
+    """timm would also take an address, and fetch whatever it points to."""
+    known = [*smp.encoders.get_encoder_names(), *(_TIMM + model for model in timm_names())]
+    if name not in known:
+        near = unknown_name("encoder", name, known)
+        if "Did you mean" in str(near):
+            raise near
+        raise InputError(
+            f'unknown encoder "{name}". Choose one of smp\'s, or "tu-" and a timm model\'s name.'
+        )
+
+
+def _decoder_channels(kind: type, width: float) -> dict[str, Any]:
+    def scaled(channels: int, multiple: int) -> int:
+        return max(1, round(channels * width / multiple)) * multiple
+
+    narrowed: dict[str, Any] = {}
+    for name, parameter in inspect.signature(kind.__init__).parameters.items():  # type: ignore[misc]
+        if width != 1 and name.endswith("_channels") and name != "in_channels":
+            own = parameter.default
+            # A decoder with a single count may normalise it in 32 groups, of two channels at least.
+            narrowed[name] = scaled(own, 64) if isinstance(own, int) else [scaled(each, 8) for each in own]
+    return narrowed
+
+
+def _load_imagenet(smp: Any, encoder: Any, name: str, path: str) -> dict[str, Any]:
+    """Returns the input's mean and std, if a download brought them."""
+    if name.startswith(_TIMM):
+        source = timm_features(name.removeprefix(_TIMM), pretrained=True, path=path)
+        load_trunk(encoder.model, source.state_dict(), path or name)
+    elif path:
+        load_trunk(encoder, read_tensors(Path(path)), path)
+    else:
+        try:
+            source = smp.encoders.get_encoder(name, weights="imagenet")
+            statistics = smp.encoders.get_preprocessing_params(name)
+        except Exception as error:  # Each release of the Hub's client raises its own HTTP library's errors.
+            raise InputError(
+                f"Cannot download smp's ImageNet weights of {name} ({first_line(error)}). Pass them with "
+                "--set trunk_path=FILE, or choose a timm encoder such as tu-resnet18.a1_in1k."
+            ) from error
+        load_trunk(encoder, source.state_dict(), name)
+        return statistics
+    return {}
