@@ -16,10 +16,10 @@ def say(message: str) -> None:
 
 
 def duration(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+    for unit, length in (("h", 3_600), ("min", 60)):
         if seconds >= 1.5 * length:
             return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.0f} s"
+    return f"{seconds:.1f} s"
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 import click
 
 from segrepro.cli import options
+from segrepro.cli.report import show
 from segrepro.cli.request import with_request, with_resources, with_targets
-from segrepro.cli.show import show_reports
 
 if TYPE_CHECKING:
     from segrepro.runner.plan import Request
@@ -36,6 +36,6 @@ def command(
 
     out = out or Path("reports") / request.profile
     done = reproduce(request, targets, rows, resources, out)
-    show_reports(done.summary, done.targets, as_json)
+    show(done.summary, done.targets, out, as_json)
     if done.shortfall:
         raise done.shortfall

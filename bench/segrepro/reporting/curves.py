@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from segrepro.progress import duration
 from segrepro.reporting.convergence import convergence
 from segrepro.reporting.outcomes import Outcome, Stage
-from segrepro.reporting.wording import duration
 
 WIDTH, HEIGHT = 200, 100
 

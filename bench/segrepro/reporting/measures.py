@@ -9,13 +9,13 @@ from segrepro.catalog.papers import SIZE_MEASURES, SWEEP_MEASURES, Measure
 from segrepro.metrics.labels import label_precision_recall
 from segrepro.metrics.recall import recall
 from segrepro.metrics.scores import METRICS, class_iou, measure
+from segrepro.progress import duration
 from segrepro.protocols import Average
 from segrepro.reporting.bootstrap import Bootstrap, Counted
 from segrepro.reporting.convergence import SHARE_OF_BEST, best_score, convergence, in_turn
 from segrepro.reporting.outcomes import Absent, Outcome, without_paths
 from segrepro.reporting.server import server_scores
 from segrepro.reporting.sweep import Sweep
-from segrepro.reporting.wording import duration
 
 TIME_MEASURES = ("convergence", "shared_convergence")
 

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from segrepro.catalog.catalog import Catalog
 from segrepro.errors import InputError
+from segrepro.progress import duration
 from segrepro.reporting.document import Node, notes, plain_grid
 from segrepro.reporting.outcomes import Outcome, without_paths
-from segrepro.reporting.wording import duration, grouped
+from segrepro.reporting.wording import grouped
 from segrepro.store.results import JobRecord
 
 _OWN_COPY = "The files were the user's own copy: nothing here proves that it matches the official release."

@@ -11,6 +11,7 @@ from typing import Any
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.papers import Figure, Paper
 from segrepro.errors import InputError
+from segrepro.progress import duration
 from segrepro.reporting.bootstrap import Bootstrap
 from segrepro.reporting.cells import Cell, Exhibit, cells_csv, fill
 from segrepro.reporting.claims import Verdict, judge
@@ -27,7 +28,7 @@ from segrepro.reporting.overview import PaperReport, claims_csv, opening, overvi
 from segrepro.reporting.page import Part, page
 from segrepro.reporting.provenance import Provenance, total_seconds
 from segrepro.reporting.server import archive
-from segrepro.reporting.wording import PROFILES, duration
+from segrepro.reporting.wording import PROFILES
 from segrepro.store.store import Store
 
 _CURVES = "Held-out score (solid, left) and training loss (dashed, right) against training time."

@@ -9,11 +9,10 @@ from typing import Any
 
 from segrepro.errors import InputError, NotComparableError
 from segrepro.markup import csv_text, escape_markdown, markdown_table
-from segrepro.progress import say
+from segrepro.progress import duration, say
 from segrepro.reporting.convergence import SHARE_OF_BEST, Convergence, best_score, convergence, in_turn
 from segrepro.reporting.folder import ReportFolder
 from segrepro.reporting.outcomes import Stage
-from segrepro.reporting.wording import duration
 from segrepro.store.results import Point, Training
 from segrepro.store.store import Store
 

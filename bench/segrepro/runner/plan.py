@@ -14,6 +14,7 @@ from segrepro.catalog.runs import Resolver, Run
 from segrepro.catalog.settings import check_known
 from segrepro.catalog.targets import Target
 from segrepro.errors import InputError, MissingDataError
+from segrepro.reporting.layout import lay_out
 from segrepro.runner.jobs import Job
 from segrepro.runner.planner import Planner, with_upstream
 from segrepro.store.results import Binding
@@ -91,6 +92,7 @@ def _run_names(target: Target) -> list[str]:
 
 class _PaperPlan:
     def __init__(self, request: Request, planner: Planner, paper: Paper) -> None:
+        lay_out(request.catalog, paper)  # a faulty table is refused now, and not after the training
         self._request = request
         self._planner = planner
         self._paper = paper
@@ -150,6 +152,7 @@ class _PaperPlan:
         return list(dict.fromkeys(found))
 
     def _stand_in(self, run: Run) -> str | None:
+        """Claims are judged on a stand-in only if each of its reasons is a "subset"."""
         scored = self._planner.split(run)
         if scored.generated:
             return "generated data"

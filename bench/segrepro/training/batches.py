@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from segrepro.adapters.warping import warp
 from segrepro.protocols import VOID, Batch
 from segrepro.training.decoded import Decoded
 from segrepro.training.sampling import Draw, Sampler
@@ -83,7 +84,10 @@ class Batches:
             start, end = decoded.offsets[draw.image : draw.image + 2].tolist()
             whole = self._resident[start:end].view(*decoded.sizes[draw.image].tolist(), decoded.depth)
             return whole[draw.top : draw.top + draw.height, columns]
-        window = torch.from_numpy(decoded.rows(draw.image, draw.top, draw.top + draw.height))[:, columns]
+        rows = decoded.rows(draw.image, draw.top, draw.top + draw.height)
+        if rows.shape[1] != decoded.sizes[draw.image, 1]:
+            raise OSError("the file has been cut short")
+        window = torch.from_numpy(rows)[:, columns]
         return window.contiguous().pin_memory() if self._device.type == "cuda" else window
 
     def _assemble(self, pixels: _Pixels) -> Batch:
@@ -102,15 +106,8 @@ class Batches:
         return Batch(images.permute(0, 3, 1, 2), labels, self._class_weights, boxes=boxes)
 
     def _photo(self, draw: Draw, window: Tensor) -> Tensor:
-        photo = window[..., : self._decoded.channels]
-        if draw.size == (draw.height, draw.width):
-            return photo
-        planes = photo.contiguous()[None].permute(0, 3, 1, 2)
-        on_gpu = planes.is_cuda  # CUDA resizes only floats; the CPU is fastest in uint8
-        resized = functional.interpolate(
-            planes.float() if on_gpu else planes, draw.size, mode="bilinear", antialias=True
-        )
-        return (resized.round_() if on_gpu else resized)[0].permute(1, 2, 0)
+        planes = window[None, :, :, : self._decoded.channels].permute(0, 3, 1, 2)
+        return warp(planes, draw.size)[0].permute(1, 2, 0)
 
     def _labels(self, draw: Draw, window: Tensor) -> Tensor:
         channels, label_bytes = self._decoded.channels, self._decoded.label_bytes

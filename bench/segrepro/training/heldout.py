@@ -15,7 +15,7 @@ from segrepro.readers.dataset import Split
 
 
 def held_out_score(model: Any, held_out: Split, recipe: Recipe, hardware: Hardware) -> float | None:
-    """mIU over the classes that the images hold, or a Proposer's recall, in percent. None if they hold none."""
+    """mIU over the classes that the images hold, or a Proposer's recall, in percent. None if undefined."""
     options = EvaluationOptions(
         warp=recipe.resize if recipe.regions == "image" else None,
         oracle=bool(getattr(model, "oracle", False)),
