@@ -200,7 +200,7 @@ class _Measurement:
             found["stage_ms"] = {stage: 1000 * median(seconds) for stage, seconds in timing.stages.items()}
         if not is_torch:
             del found["forward_peak_mib"]
-            self._notes.append("It runs outside torch, which cannot count its parameters, FLOPs or memory.")
+            self._notes.append("It runs outside torch, at its own precision, so only its time is known.")
             return
         peak = matmul_peak(self._hardware)
         found["gflops"] = flops.total / self._case.batch_size / _GIGA

@@ -63,7 +63,7 @@ def sizes(request: Request, names: Sequence[str], classes: int | None, dataset: 
     rows = []
     for found in _find(request, names, classes, dataset):
         size = size_without_weights(found.reference.spec, found.classes)
-        facts = found.facts | {"weights": "none"} | dict(size or ())
+        facts: dict[str, Any] = found.facts | {"weights": "none"} | dict(size or ())
         rows.append(Row(model=found.name, classes=found.classes, **facts))
     return rows
 
