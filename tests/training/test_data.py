@@ -88,7 +88,7 @@ def test_pixels_labels_and_boxes_move_together(decoded, fields):
             red = image[0][labels != VOID].float() / 100
             assert (
                 red - labels[labels != VOID]
-            ).abs().max() < 0.75  # the nearest of four pixels weighs over 1/4
+            ).abs().max() < 0.75  # interpolation blurs corners
             flipped.add(bool(image[2, 0, 0] > image[2, 0, 5]))
             rows, columns = (labels == 1).nonzero().T
             tight = [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]] if len(rows) else []
