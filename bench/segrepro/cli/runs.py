@@ -1,0 +1,117 @@
+"""`segrepro runs`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from segrepro.cli import options
+
+
+@click.group("runs")
+def command() -> None:
+    """List, show, clean, export and import finished work."""
+
+
+@command.command("list")
+@options.store
+@options.catalog
+@options.as_json
+def list_command(store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None:
+    """Show each run, its state and its size on disk."""
+    from segrepro.catalog.catalog import Catalog
+    from segrepro.runner.keeping.listing import describe_runs, list_runs
+    from segrepro.store.store import Store
+
+    runs = list_runs(Catalog(catalogs), Store(store))
+    if as_json:
+        options.print_json(runs)
+    else:
+        click.echo(describe_runs(runs))
+
+
+@command.command()
+@click.argument("run")
+@options.store
+@options.catalog
+@options.as_json
+def show(run: str, store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None:
+    """Show one run and its jobs. RUN is a name from `runs list`, or the start of a job's key."""
+    from segrepro.catalog.catalog import Catalog
+    from segrepro.runner.keeping.listing import describe_run, show_run
+    from segrepro.store.inventory import existing_store
+
+    facts = show_run(Catalog(catalogs), existing_store(store), run)
+    if as_json:
+        options.print_json(facts)
+    else:
+        click.echo(describe_run(facts))
+
+
+@command.command()
+@options.store
+@click.option("--unreferenced", is_flag=True, help="Also the jobs that no run needs, even finished ones.")
+@click.option("--yes", is_flag=True, help="Delete. Without it, only show what would go.")
+@options.as_json
+def clean(store: Path, unreferenced: bool, yes: bool, as_json: bool) -> None:
+    """Delete caches, partial files and what failed jobs left."""
+    from segrepro.runner.keeping import cleaning
+
+    found = cleaning.clean(store, unreferenced, yes)
+    if as_json:
+        options.print_json({"deleted": yes, "items": [asdict(leftover) for leftover in found]})
+    else:
+        click.echo(cleaning.describe_cleaning(found, yes))
+
+
+@command.command()
+@click.argument("names", nargs=-1, metavar="[RUN|TARGET]...")
+@click.option("--to", required=True, type=click.Path(path_type=Path), help="A new folder, or a .zip file.")
+@click.option("--weights", is_flag=True, help="Include the trained weights.")
+@options.store
+@click.option(
+    "--profile",
+    type=click.Choice(["demo", "quick", "fast", "paper"]),
+    help="Of a paper's runs, only this profile's.",
+)
+@options.catalog
+@options.as_json
+def export(
+    names: tuple[str, ...],
+    to: Path,
+    weights: bool,
+    store: Path,
+    profile: str | None,
+    catalogs: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Write runs for a colleague to import or report on, with no images, logs or local paths.
+
+    The default is every run.
+    """
+    from segrepro.catalog.catalog import Catalog
+    from segrepro.runner.keeping import exporting
+    from segrepro.store.inventory import existing_store
+
+    exported = exporting.export(Catalog(catalogs), existing_store(store), names, profile, to, weights)
+    if as_json:
+        options.print_json(asdict(exported))
+    else:
+        click.echo(exporting.describe_export(exported))
+
+
+@command.command("import")
+@click.argument("export", type=click.Path(path_type=Path))
+@options.store
+@options.as_json
+def import_command(export: Path, store: Path, as_json: bool) -> None:
+    """Add an export's runs to the store. Finished work is never replaced."""
+    from segrepro.runner.keeping.importing import describe_import, import_runs
+    from segrepro.store.store import Store
+
+    destination = Store(store)
+    imported = import_runs(export, destination)
+    if as_json:
+        options.print_json(asdict(imported))
+    else:
+        click.echo(describe_import(imported, destination))

@@ -1,0 +1,85 @@
+"""What a store can do without. No link is ever followed, so nothing outside it is listed or deleted."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from segrepro.files import PARTIAL_SUFFIX
+from segrepro.store.inventory import KEY, size_bytes, stored_runs, with_needs
+from segrepro.store.store import CHECKPOINT, Store
+
+_KEPT_OF_A_FAILURE = ("failed.txt", "lock", CHECKPOINT)
+"""Reports quote the reason, and the next attempt resumes from the checkpoint."""
+
+
+@dataclass(frozen=True)
+class Leftover:
+    path: Path
+    reason: str
+    size_bytes: int
+
+
+def leftovers(store: Store, unreferenced: bool) -> list[Leftover]:
+    """With `unreferenced`, also the jobs that no run needs, finished or not."""
+    found = [(path, "cache, rebuilt when needed") for path in _inside(store.root / "cache")]
+    needed = needed_keys(store)
+    for folder in _inside(store.root / "jobs"):
+        if folder.is_dir() and KEY.fullmatch(folder.name):
+            found += _of_a_job(store, folder, folder.name in needed, unreferenced)
+    drafts = [*_drafts(store.root / "index"), *_drafts(store.root / "names")]
+    drafts += [path for path in store.root.glob(f".*{PARTIAL_SUFFIX}") if not path.is_dir()]
+    found += [(path, "partial file") for path in drafts]
+    return [Leftover(path, reason, size_bytes(path)) for path, reason in found]
+
+
+def needed_keys(store: Store) -> set[str]:
+    needed = set(with_needs(store, (key for run in stored_runs(store) for key in run.keys)))
+    # An unfinished job has no record to say which proposals it waits for.
+    proposals = [record for record in store.records() if record.kind == "propose"]
+    if any(store.state(key) != "done" for key in needed):
+        needed |= {record.key for record in proposals if needed.issuperset(record.needs)}
+    return needed
+
+
+def delete(leftover: Leftover) -> None:
+    path = leftover.path
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    if KEY.fullmatch(path.name):
+        # If this is interrupted, what remains must not pass for a finished job.
+        (path / "done.json").unlink(missing_ok=True)
+    shutil.rmtree(path)
+
+
+def _of_a_job(store: Store, folder: Path, needed: bool, unreferenced: bool) -> list[tuple[Path, str]]:
+    state = store.state(folder.name)
+    if unreferenced and not needed:
+        what = f"{store.record(folder.name).label}: finished" if state == "done" else f"{state} job"
+        return [(folder, f"{what}, and no run refers to it")]
+    if state == "failed":
+        if not needed and not (folder / CHECKPOINT).exists():
+            return [(folder, "failed job")]
+        return [
+            (path, "left by a failed job") for path in _inside(folder) if path.name not in _KEPT_OF_A_FAILURE
+        ]
+    found = [(path, "partial file") for path in _drafts(folder)]
+    if state == "done" and (folder / CHECKPOINT).exists():
+        found.append((folder / CHECKPOINT, "checkpoint of a finished job"))
+    return found
+
+
+def _inside(folder: Path) -> list[Path]:
+    """A link is the user's own arrangement, such as a cache on another disk, and stays."""
+    if folder.is_symlink() or not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if not path.is_symlink())
+
+
+def _drafts(folder: Path) -> Iterator[Path]:
+    for path in _inside(folder):
+        if path.is_dir():
+            yield from _drafts(path)
+        elif path.match(f".*{PARTIAL_SUFFIX}") or path.name.startswith(".tmp"):  # the second is safetensors'
+            yield path
