@@ -1,0 +1,32 @@
+"""Makes results the new baseline."""
+
+from pathlib import Path
+
+from segrepro.errors import InputError
+from segrepro.files import read_text, write_text
+from segrepro.reporting.gate.entries import Entry
+from segrepro.reporting.gate.judge import require_sound
+from segrepro.reporting.gate.sources import read_results
+from segrepro.reporting.wording import counted
+
+
+def accept(results: Path, baseline: Path) -> list[str]:
+    """Replace the baseline. Returns what to tell the user, with any way in which the gate got weaker."""
+    new = read_results(results)
+    require_sound(new)
+    earlier = _gated(baseline)
+    write_text(baseline, read_text(results))
+    kept = {key: entry for key, entry in new.entries.items() if entry.has_result}
+    notes = [f"{baseline} now holds the {counted(len(kept), 'result')} of {results}."]
+    if dropped := [entry.name for entry in earlier if entry.key not in kept]:
+        notes.append(f"No longer gated: {counted(len(dropped), 'result')}, such as {dropped[0]}.")
+    if any(entry.seeds > 1 and entry.key in kept and kept[entry.key].seeds == 1 for entry in earlier):
+        notes.append("The old baseline had a seed spread, and this one has none: run `reproduce --seeds 5`.")
+    return notes
+
+
+def _gated(baseline: Path) -> list[Entry]:
+    try:
+        return [entry for entry in read_results(baseline).entries.values() if entry.has_result]
+    except InputError:  # there is none yet, or it is damaged, which accepting mends
+        return []

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from gate_files import cell, failures, gate, timed
+
+LATENCY = "net / batch 1 / 64x64 / float32 / eager / latency_ms"
+RATE = LATENCY.replace("latency_ms", "forward_images_per_second")
+
+
+def run(seed, seconds=0.02, rivals=0, **fields):
+    """A simulated timing. With rivals, it waits for them after every 3 ms that it runs."""
+    random = np.random.default_rng(seed)
+
+    def times(each, count):
+        work = each * random.lognormal(0, 0.015) * (1 + random.exponential(0.02, count))
+        pauses = np.floor(work / 0.003 + random.random(count)).astype(int)
+        return work + 0.003 * random.poisson(rivals * pauses)
+
+    return [timed(times(seconds, 25), times(0.0008, 11), **fields)]
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.02])
+@pytest.mark.parametrize("rivals", [0, 1, 3])
+def test_twenty_unchanged_runs_pass(tmp_path, seconds, rivals):
+    codes = [gate(tmp_path, run(n, seconds, rivals), run(99, seconds)).exit_code for n in range(20)]
+    assert codes == [0] * 20
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.02])
+def test_a_30_percent_slowdown_always_fails(tmp_path, seconds):
+    for seed in range(20):
+        found = gate(tmp_path, run(seed, 1.3 * seconds), run(99, seconds))
+        assert (found.exit_code, failures(found)) == (1, [(LATENCY, "regression"), (RATE, "regression")])
+
+
+def test_a_busy_machine_is_named_and_not_counted_as_a_pass(tmp_path):
+    unsure = gate(tmp_path, run(0, rivals=3), run(1)).having("not compared")
+    assert [finding.name for finding in unsure] == [LATENCY, RATE]
+    assert "busy" in unsure[0].reason
+
+
+def test_a_stated_rate_is_gated_with_or_without_its_samples(tmp_path):
+    for samples in ({}, {"samples": {}, "reference": {}}):
+        results = run(0, **samples)
+        results[0]["forward_images_per_second"] *= 0.7
+        assert failures(gate(tmp_path, results, run(0, **samples))) == [(RATE, "regression")]
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_other_hardware_gates_size_alone(tmp_path, precision):
+    other = {"device": "CPU B", "precision": precision}
+    found = gate(tmp_path, run(0, 1.0, **other), run(1))
+    assert (found.exit_code, [each.name for each in found.having("not compared")]) == (0, [LATENCY, RATE])
+    wider = gate(tmp_path, run(0, parameters=1001, **other), run(1))
+    assert failures(wider) == [("net / parameters", "regression")]
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ({"status": "out of memory at batch 1", "latency_ms": None}, 1),
+        ({"status": "failed: KeyError", "latency_ms": None}, 1),
+        ({"latency_ms": float("nan")}, 1),
+        ({"latency_ms": 0}, 1),
+        ({"latency_ms": None}, 3),
+        ({"batch_size": 2}, 3),
+        ({"classes": 150}, 3),
+    ],
+)
+def test_a_row_that_was_not_measured_alike_never_passes(tmp_path, change, code):
+    assert gate(tmp_path, run(0, **change), run(0)).exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "device", "verdict"),
+    [
+        (10.25, 12, "CPU A", "passed"),
+        (10.25, 13.4, "CPU A", "regression"),
+        (10.25, "not reached", "CPU A", "regression"),
+        (10.25, 50, "CPU B", "not compared"),
+        (0.001, 0.004, "CPU A", "passed"),
+        (0.001, "not reached", "CPU A", "not compared"),
+        ("not reached", 3, "CPU A", "not compared"),
+    ],
+)
+def test_convergence(tmp_path, before, now, device, verdict):
+    results = [cell(column="convergence_hours", measured=now, device=device)]
+    found = gate(tmp_path, results, [cell(column="convergence_hours", measured=before), cell(50)])
+    assert found.findings[0].verdict == verdict
