@@ -70,7 +70,8 @@ class ModelDefinition(Definition):
     def own_recipe(self) -> str:
         if self.recipe is not None:
             return self.recipe
-        return "" if self.weights or self.parameters.get("path") else "default"
+        ready = self.weights or (self.parameters.get("path") and not self.parameters.get("new_head"))
+        return "" if ready else "default"
 
 
 class Archive(Definition):

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 PROFILES = {
     "demo": (
-        "Stand-in: the demo profile trains narrow networks briefly, on generated data in place of each "
-        "paper's datasets. Its scores reproduce nothing and are not compared with published ones."
+        "Stand-in: the demo profile trains narrow networks briefly, and puts generated data in place of "
+        "the papers' datasets. Its scores reproduce nothing and are not compared with published ones."
     ),
     "quick": (
         "Quick profile: real data, with smaller networks and short schedules. "

@@ -1,12 +1,13 @@
 """`train` and `evaluate`: one run outside any paper, through the same jobs and store."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from segrepro.catalog import settings as sorting
 from segrepro.catalog.definitions import EvaluationOptions, RunDefinition, SplitName, validated
 from segrepro.catalog.runs import Resolver, Run
-from segrepro.errors import InputError
+from segrepro.errors import InputError, MissingDataError
 from segrepro.progress import duration, say
 from segrepro.runner.damage import set_aside_damaged_results
 from segrepro.runner.execute import execute, prepared
@@ -76,6 +77,8 @@ def evaluate(
             f"{reference.name} predicts {len(reference.classes)} classes, and {run.dataset.name} has "
             f"{len(classes)}. Evaluate it on data with its own classes, under the same --profile and --data."
         )
+    if reference.key and is_model(request.catalog, model):
+        say(f"Evaluating the run {reference.name} ({reference.key}).")
     job = planner.evaluate(run, reference.key, scorers)
     name = name or (reference.name if reference.key else _default_name(reference.name, run))
     return _finish(request, planner, {name: job}, resources)[0]
@@ -94,7 +97,7 @@ def _default_name(model: str, run: Run) -> str:
 
 
 def _trained_on(request: Request, planner: Planner, model: str, dataset: str) -> Reference | None:
-    """The run that `train MODEL --dataset D` left: with these very settings, or else the latest."""
+    """What `train MODEL --dataset D` left: the run with this very profile and settings, or else the latest."""
     if not is_model(request.catalog, model):
         return None
     definition = request.catalog.model(model)
@@ -109,15 +112,16 @@ def _trained_on(request: Request, planner: Planner, model: str, dataset: str) ->
     run = _run(request, model, dataset)
     sorting.check_known(request.settings, [stage.model for stage in run.stages()], "--set")
     name = _default_name(definition.name, run)
-    if not training:
-        found = request.store.names("train").get(name)
-        if found and request.store.state(found) == "done":
-            return refer_to_run(request, name)
-    job = (
-        planner.train(run, run.options.seed) if "train" in planner.dataset(run.dataset).split_names else None
-    )
+    latest = request.store.names("train").get(name)
+    has_latest = latest is not None and request.store.state(latest) == "done"
+    job = None
+    if training or request.chosen_profile or not has_latest:
+        with suppress(MissingDataError):  # evaluating needs no training images
+            job = planner.train(run, run.options.seed)
     if job and request.store.state(job.key) == "done":
         return replace(refer_to_run(request, job.key), name=name)
+    if has_latest and not training:
+        return refer_to_run(request, name)
     if job and training:
         raise InputError(
             f"No run of {definition.name} on {run.dataset.name} has these settings. "
