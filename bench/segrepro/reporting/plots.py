@@ -18,7 +18,7 @@ from segrepro.readers.palette import palette
 from segrepro.reporting.cells import Block
 from segrepro.reporting.panels import Gallery, Panel, Sheet, Surface
 
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _BLUE, _ORANGE, _PLANE = "#1f6fb4", "#d9730d", "#d4b300"
 _THUMBNAIL = 400
 _LEGEND_COLUMNS = 5
@@ -26,7 +26,7 @@ _SHEET_COLUMNS = 4
 
 
 def draw(title: str, panels: Sequence[Panel], stamp: str) -> bytes:
-    with style.context(["default", _STYLE]):
+    with style.context(["default", STYLE]):
         sizes = [_inches(panel) for panel in panels]
         widths, heights = zip(*sizes, strict=True)
         shape: dict[str, Any]

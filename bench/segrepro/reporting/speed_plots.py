@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from segrepro.profiling.rows import OK, Row
 from segrepro.reporting.convergence import convergence
-from segrepro.reporting.plots import _STYLE
+from segrepro.reporting.plots import STYLE
 from segrepro.reporting.speed import figure, label, setting
 from segrepro.reporting.speed_accuracy import Score, by_protocol
 from segrepro.reporting.speed_curves import Family
@@ -32,7 +32,7 @@ _TALLEST_INCHES = 200
 
 @contextmanager
 def _drawing(title: str, width: float, height: float, png: io.BytesIO) -> Iterator[Figure]:
-    with style.context(["default", _STYLE]):
+    with style.context(["default", STYLE]):
         page = Figure((width, min(height + 0.5, _TALLEST_INCHES)), layout="constrained")
         page.suptitle(
             "\n".join(textwrap.fill(line, int(width * 10.5)) for line in title.splitlines()),

@@ -97,7 +97,7 @@ def _default_name(model: str, run: Run) -> str:
 
 
 def _trained_on(request: Request, planner: Planner, model: str, dataset: str) -> Reference | None:
-    """What `train MODEL --dataset D` left: the run with this very profile and settings, or else the latest."""
+    """What `train MODEL --dataset D` left: the run with this profile and settings, or else the latest."""
     if not is_model(request.catalog, model):
         return None
     definition = request.catalog.model(model)
