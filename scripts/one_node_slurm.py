@@ -1,4 +1,4 @@
-"""A private one-node Slurm, from Debian's slurm-wlm and munge. It reads and writes nothing under /etc or /var."""
+"""A private one-node Slurm, from Debian's slurm-wlm and munge, with all its files in one folder."""
 
 import getpass
 import ipaddress

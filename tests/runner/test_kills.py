@@ -17,7 +17,7 @@ KINDS = {
     "weights": "weights",
     "counts": "evaluation.",
     "binding": "index/",
-    "cache": "cache/",
+    "cache": "cache/decoded",
     "report": "out/",
     "record": "runs/",
     "computing": "",

@@ -44,7 +44,7 @@ def test_training_matches_one_process_at_the_same_global_batch(project, tmp_path
     alone.reproduce(*settings, target="toy:table1").ends()
     leader, follower = (rank.ends() for rank in two_ranks(project.reproduce, *settings, target="toy:table1"))
 
-    assert "Second" in leader.out and follower.out == follower.err == ""
+    assert "Second" in leader.out and follower.out == follower.err == "" and "Warning" not in leader.err
     for run in ("first", "second"):
         torch.testing.assert_close(weights_of(project, run), weights_of(alone, run), rtol=0, atol=1e-6)
         key = project.job("train", run).name

@@ -5,6 +5,7 @@ has failed or was interrupted goes to the next meeting with its error, which all
 """
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -139,6 +140,8 @@ class _Objective(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
+        # Some adapters leave parameters out of some steps, so DDP must look. It warns if it finds none.
+        self.never_used = nn.Parameter(next(model.parameters()).new_zeros(1))
 
     def forward(self, batch: Batch) -> Tensor:
         return total_loss(self.model, batch)
@@ -167,7 +170,9 @@ def shared_step(trainer: Trainer, ranks: Ranks, batch_size: int) -> Callable[[Ba
         batch = replace(batch, pixel_divisor=summed(_pixel_weight(batch)) * share)
         loss = trainer.forward(batch, number, objective) * share
         ranks.meet()
-        with ranks.exchanging():
+        with ranks.exchanging(), warnings.catch_warnings():
+            # A 1×1 kernel's two layouts have different strides and the same memory.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             trainer.update(loss * ranks.world, number)
         return summed(loss.detach())
 

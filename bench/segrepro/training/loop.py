@@ -94,7 +94,7 @@ def train(
         with clock.paused():
             _check_finite(progress.losses, previous, progress.step)
             with interrupts_deferred() as interruptible, trainer.delivering(), interruptible():
-                score = held_out and held_out_score(model, held_out, recipe, hardware)
+                score = held_out_score(model, held_out, recipe, hardware) if held_out else None
             loss = progress.losses[previous : progress.step].mean().item()
             point = Point(step=progress.step, train_seconds=clock.train_seconds, loss=loss, score=score)
             with interrupts_deferred():
