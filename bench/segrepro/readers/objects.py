@@ -3,6 +3,8 @@
 import numpy as np
 
 _BACKGROUND_NAMES = ("background", "bg")
+_SMALLEST_SHARE = 1 / 2000
+"""Of the image. VOC's void rims cut off stray pixels, which outnumber its real objects."""
 
 
 def background_of(classes: tuple[str, ...]) -> int | None:
@@ -11,7 +13,7 @@ def background_of(classes: tuple[str, ...]) -> int | None:
 
 
 def components(labels: np.ndarray, background: int | None) -> np.ndarray:
-    """Number the 8-connected regions of each class other than the background."""
+    """Number the 8-connected regions of each class other than the background, leaving out specks."""
     from scipy import ndimage
 
     instances = np.zeros(labels.shape, np.int32)
@@ -21,7 +23,8 @@ def components(labels: np.ndarray, background: int | None) -> np.ndarray:
             regions, count = ndimage.label(labels[window] == index, np.ones((3, 3)))
             instances[window] += np.where(regions, regions + total, 0)
             total += count
-    return instances
+    specks = np.bincount(instances.ravel()) < _SMALLEST_SHARE * labels.size
+    return np.where(specks[instances], 0, instances)
 
 
 def with_boxes(instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
