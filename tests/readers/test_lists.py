@@ -22,6 +22,12 @@ NAMES = ("background", "traffic light", "café")
         "name\tid\nbackground\t0.0\ntraffic light\t1.0\ncafé\t2.0\n",
         "0: background\n1: traffic light\n2: café\n",
         "0 background\n1 traffic light\n2 café\n",
+        "background: 0\ncafé = 2\ntraffic light=1\n",
+        'id,name,notes\n2,café,"open, or not"\n0,background,\n1,traffic light,see 3\n',
+        "name;description\nbackground;all else\ntraffic light;\ncafé;a shop\n",
+        "My classes\ngroup\tIdx\tRatio\tPixels\tName\n\t0\t0.5\t9\tbackground\n"
+        "a\t1\t0.1\t2\ttraffic light\nb\t2\t0.4\t7\tcafé",
+        ",class_id,category,name\n0,2,shop,café\n1,0,none,background\n2,1,sign,traffic light\n",
     ],
 )
 def test_class_lists_as_people_save_them(tmp_path, text):
@@ -35,6 +41,9 @@ def test_class_lists_as_people_save_them(tmp_path, text):
         "\ufeffbackground : 0, 128, 0\r\n\r\ntraffic light:1,2,3:lamp,pole:\r\ncafé:0,0,0",
         '"background:0,128,0::"\n"traffic light:1,2,3::"\n"café:0,0,0::"\n',
         "name,r,g,b\nbackground,0,128,0\ntraffic light,1,2,3\ncafé,0,0,0\n",
+        "name,color\nbackground,#008000\ntraffic light,#010203\ncafé,#000000\n",
+        'id,name,RGB\n0,background,"(0, 128, 0)"\n1,traffic light,1 2 3\n2,café,"0,0,0"\n',
+        "name,r,g,b,notes\nbackground,0,128,0,x\ntraffic light,1,2,3,y\ncafé,0,0,0,z\n",
     ],
 )
 def test_label_maps(tmp_path, text):
@@ -42,8 +51,16 @@ def test_label_maps(tmp_path, text):
     assert (listed.names, listed.colours) == (NAMES, {(0, 128, 0): 0, (1, 2, 3): 1, (0, 0, 0): 2})
 
 
-def test_names_stay_text(tmp_path):
-    names = ("<b>", "a|b", "50%", "=1+1", "person, individual", "NA", "7", "2 euro", 'a 12" disc')
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("<b>", "a|b", "50%", "=1+1", "person, individual", "NA", "7", "2 euro", 'a 12" disc', "[other]"),
+        ("grade 1", "grade 3"),
+        ("Cessna 172", "Boeing 747"),
+        ("wall", "label, sticker", "person, individual"),
+    ],
+)
+def test_names_stay_text(tmp_path, names):
     assert read_class_list(write(tmp_path / "c.txt", "\n".join(names))).names == names
 
 
@@ -74,9 +91,15 @@ def test_ids_and_void(tmp_path, text, names, file_ids):
         ("background\n1,cat\n2,dog", "line 1"),
         ("id,name\nn/a,cat\n1,dog", "line 2"),
         ("Pixel Value, Class\n0,\n1,", "may be a heading"),
+        ("id,name,notes", "may be a heading"),
         ("name,b,g,r\ncat,1,2,3", "order R, G, B"),
         ("cat:1,,3::\ndog:4,,6::", "line 1"),
         ("0,cat,4\n1,dog,5", "line 1: cannot tell the columns"),
+        ("name,id,trainId\ncat,7,0\ndog,8,1", 'could be "id" or "trainId"'),
+        ("sky 0\nroad 2\ncar 1", "an id or part of the name"),
+        ('[\n"cat",\n"dog"\n]', "JSON or YAML"),
+        ('{"0": "cat", "1": "dog"}', "JSON or YAML"),
+        ("nc: 2\nnames:\n  0: cat\n  1: dog", "JSON or YAML"),
         ("0,cat\n999999999,dog", "outside"),
         pytest.param("\n".join(f"c{n}" for n in range(16_385)), "the limit is 16,384", id="too many"),
     ],

@@ -10,6 +10,7 @@ from pathlib import Path
 from segrepro.errors import InputError
 from segrepro.files import read_text
 from segrepro.protocols import MAX_CLASSES, VOID
+from segrepro.readers._columns import NUMBER, by_heading
 from segrepro.readers.decode import Colour
 from segrepro.readers.lookup import default_void
 from segrepro.readers.pairing import MASK_SUFFIXES, normalised, some
@@ -24,8 +25,10 @@ _HEADINGS = frozenset(
 )
 _CHANNELS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 _ID_HEADING = re.compile(r"(image|file)?[ _]?(id|name|path)?s?", re.IGNORECASE)
-_NUMBER = re.compile(r"(-?\d{1,9})(?:\.0+)?", re.ASCII)
 _NUMBERED = re.compile(r"(-?\d{1,9})(?:\s*[:=]\s*|\.?\s+)(\S.*)", re.ASCII)
+_NAMED = re.compile(r"(\S.*?)\s*([:=\s])\s*(-?\d{1,9})", re.ASCII)
+_JSON_OR_YAML = re.compile(r"""[\[{]\s*(["'{].*|\d+\s*:.*)?|(names|classes|labels):\s*([\[{].*)?""")
+_MOST_TITLE_LINES = 3
 _RGB = r"(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*(\d{1,9})"
 _COLOURED = re.compile(rf"(.+?)\s*:\s*(?:{_RGB}\s*(?::.*)?|:[^:]*:[^:]*)")
 _EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
@@ -52,17 +55,26 @@ class _Entry:
 
 def read_class_list(path: Path) -> ClassList:
     """One class a line: a name, an id and a name, or a name and a colour (`road:128,64,128`)."""
-    lines = _lines(path)
+    written = _written(path)
+    lines = _trimmed(written)
     if not lines:
         raise InputError(f"{path} names no classes. Write one class a line.")
-    entries = _label_map(lines, path) or _table(lines, path) or _numbered(lines) or _names(lines, path)
+    if any(_JSON_OR_YAML.fullmatch(text) for _, text in lines):
+        raise InputError(f"{path} looks like JSON or YAML. Write one class a line, as in road or 7,road.")
+    entries = (
+        _headed(written, path)
+        or _label_map(lines, path)
+        or _table(lines, path)
+        or _numbered(lines)
+        or _named(lines, path)
+        or _names(lines, path)
+    )
     return _class_list(entries, path)
 
 
 def read_split_list(path: Path) -> tuple[str, ...]:
     """One image a line, as a relative stem. An extension, and a mask's path after it, are dropped."""
-    lines = _lines(path)
-    ids = [_image_id(text) for _, text in lines]
+    ids = [_image_id(text) for _, text in _trimmed(_written(path))]
     if ids and _ID_HEADING.fullmatch(re.split("[,;]", ids[0])[0]):
         del ids[0]
     _refuse_repeats(ids, "image", path)
@@ -73,17 +85,22 @@ def names_void(name: str) -> bool:
     return name.strip("_").lower() in _VOID_NAMES
 
 
-def _lines(path: Path) -> list[Line]:
-    """The numbered lines, less comments, blank lines and a spreadsheet's empty cells."""
+def _written(path: Path) -> list[Line]:
+    """The numbered lines, less comments and blank lines."""
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.")
-    lines = [(number, line.strip().strip("\ufeff,;\t ")) for number, line in enumerate(text.split("\n"), 1)]
+    lines = list(enumerate(normalised(text).split("\n"), 1))
     return [
-        (number, normalised(line))
-        for number, line in lines
-        if line.strip('",;\t ') and not line.startswith(("#", '"# ')) and not line.startswith("sep=")
+        line
+        for line, (_, content) in zip(lines, _trimmed(lines), strict=True)
+        if content.strip('",;\t ') and not content.startswith(("#", '"# ', "sep="))
     ]
+
+
+def _trimmed(lines: Sequence[Line]) -> list[Line]:
+    """Less padding and a spreadsheet's empty cells."""
+    return [(number, text.strip().strip("\ufeff,;\t ")) for number, text in lines]
 
 
 def _words(text: str) -> list[str]:
@@ -122,6 +139,26 @@ def _label_map(lines: Sequence[Line], path: Path) -> list[_Entry]:
     return entries
 
 
+def _headed(lines: Sequence[Line], path: Path) -> list[_Entry]:
+    for delimiter in "\t;,":
+        rows = [_cells(text, delimiter, path, number) for number, text in lines]
+        wide = (place for place, row in enumerate(rows[: _MOST_TITLE_LINES + 1]) if sum(map(bool, row)) > 1)
+        if (first := next(wide, None)) is None or first + 1 == len(rows):
+            continue
+        columns = by_heading(rows[first], rows[first + 1 :], f"{path}, line {lines[first][0]}")
+        # Without ids or colours, a line above the header may as well be class 0.
+        if columns and (columns.ids or columns.colours or not first):
+            return [
+                _Entry(
+                    columns.names[place],
+                    columns.ids[place] if columns.ids else None,
+                    _colour(columns.colours[place], path, number) if columns.colours else None,
+                )
+                for place, (number, _) in enumerate(lines[first + 1 :])
+            ]
+    return []
+
+
 def _table(lines: Sequence[Line], path: Path) -> list[_Entry]:
     for delimiter in "\t;,":
         rows = [_row(text, delimiter, path, number) for number, text in lines]
@@ -140,15 +177,16 @@ def _table(lines: Sequence[Line], path: Path) -> list[_Entry]:
     return []
 
 
-def _row(text: str, delimiter: str, path: Path, number: int) -> _Entry | None:
+def _cells(text: str, delimiter: str, path: Path, number: int) -> list[str]:
     try:
-        cells = [
-            cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-        ]
+        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
     except csv.Error as error:
         raise InputError(f"{path}, line {number}: {error}. Write one class a line.") from error
-    cells = [cell for cell in cells if cell]
-    numbers = [_NUMBER.fullmatch(cell) for cell in cells]
+
+
+def _row(text: str, delimiter: str, path: Path, number: int) -> _Entry | None:
+    cells = [cell for cell in _cells(text, delimiter, path, number) if cell]
+    numbers = [NUMBER.fullmatch(cell) for cell in cells]
     values = [int(match[1]) for match in numbers if match]
     shape = "".join("n" if match else "t" for match in numbers)
     if shape in ("nt", "nn", "tn"):
@@ -160,7 +198,8 @@ def _row(text: str, delimiter: str, path: Path, number: int) -> _Entry | None:
     if len(cells) > 2 and values:
         raise InputError(
             f'{path}, line {number}: cannot tell the columns of "{text}" apart. '
-            "Keep id,name or name,R,G,B, and put quotes around a name that holds a comma."
+            "Keep id,name or name,R,G,B, or add a header row that calls them id and name. "
+            "Put quotes around a name that holds a comma."
         )
     return None
 
@@ -172,12 +211,28 @@ def _numbered(lines: Sequence[Line]) -> list[_Entry]:
     return [_Entry(_unquoted(match[2]), int(match[1])) for match in matches if match]
 
 
+def _named(lines: Sequence[Line], path: Path) -> list[_Entry]:
+    """`road: 7` or `road=7`. After a mere space, a number may be part of the name, as in `grade 2`."""
+    matches = [match for _, text in lines if (match := _NAMED.fullmatch(_unquoted(text)))]
+    if len(matches) < len(lines) or len({match[1] for match in matches}) < len(lines):
+        return []
+    ids = [int(match[3]) for match in matches]
+    if all(match[2] in ":=" for match in matches):
+        return [_Entry(_unquoted(match[1]), own) for match, own in zip(matches, ids, strict=True)]
+    if min(ids) <= 1 and ids != list(range(len(ids))):
+        raise InputError(
+            f'{path}, line {lines[0][0]}: the number in "{lines[0][1]}" may be an id or part of the name. '
+            "Put each id first, as in 0,background."
+        )
+    return []
+
+
 def _names(lines: Sequence[Line], path: Path) -> list[_Entry]:
     names = [_unquoted(text) for _, text in lines]
     if len(names) == 1:
         names = [_unquoted(name.strip()) for name in re.split("[,;\t]", lines[0][1]) if name.strip()]
     words = set(_words(lines[0][1]))
-    if words & _HEADINGS and words <= _HEADINGS | _CHANNELS.keys():
+    if {"id", "name"} <= words or (words & _HEADINGS and words <= _HEADINGS | _CHANNELS.keys()):
         raise InputError(
             f'{path}, line {lines[0][0]}: "{lines[0][1]}" may be a heading or class 0. '
             "Delete the line, or number the classes, as in 0,background."
