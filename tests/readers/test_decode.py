@@ -2,6 +2,7 @@ import io
 import struct
 import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -261,3 +262,14 @@ def test_written_masks_keep_the_last_class_apart_from_void(tmp_path, classes, vo
     write_mask(tmp_path / "a.png", np.int16([[0, classes - 1, -1]]), palette(classes))
     with Image.open(tmp_path / "a.png") as image:
         assert (image.mode, np.array(image).tolist()) == (mode, [[0, classes - 1, void]])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_the_callers_own_pillow_limit_neither_stops_a_read_nor_changes(tmp_path, monkeypatch, name):
+    path = save(tmp_path / name, IDS)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2)
+    with ThreadPoolExecutor(4) as pool:
+        assert {image.shape for image in pool.map(read_image, [path] * 40)} == {(3, 4, 3)}
+    with pytest.raises(InputError):
+        read_image(tmp_path / "absent.png")
+    assert Image.MAX_IMAGE_PIXELS == 2

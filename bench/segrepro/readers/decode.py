@@ -1,6 +1,5 @@
 """The one decoder of photos and of masks, for training and scoring alike."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +9,10 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from segrepro.errors import InputError
 from segrepro.protocols import MAX_PIXELS
+from segrepro.readers._pillow_limit import raised_limit
 from segrepro.readers._png import HEADER_BYTES, plain_png
 
 Colour = tuple[int, int, int]
-
-# Pillow's guard against decompression bombs starts below our limit. Move it there, and let it stop a read.
-if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
 
 _LOSSLESS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
 _UNLISTED = -1
@@ -115,7 +110,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    with _reading(path), Image.open(path) as image:
+    with _reading(path), raised_limit(), Image.open(path) as image:
         check_size(image.height, image.width, path)
         yield image
 
