@@ -91,6 +91,8 @@ def test_the_callers_module_is_left_as_it_was_even_after_an_error(colours, devic
         (nn.Identity(), {"test_flop": True}, 'Did you mean "test_flip"'),
         (nn.Identity(), {"window": -1}, "window"),
         (Brightest(), {"mean": [0]}, "prepares its own input"),
+        (nn.Identity(), {"mean": [0, 0], "std": 0.5}, "each of 3 channels"),
+        ("demo", {"dataset": nn.Identity()}, "Give the model first"),
         (object(), {}, "predict"),
         (nn.Identity(), {"dataset": "sift-flow"}, "needs its files"),
     ],

@@ -34,8 +34,8 @@ def evaluate(
     precision: Precision = "auto",
     allow_partial: bool = False,
     scorers: Iterable[str] = (),
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     modality: Modality = "rgb",
     out: Location | None = None,
     store: Location = "runs",
@@ -62,8 +62,15 @@ def evaluate(
     from segrepro.runner.direct import evaluation_options
     from segrepro.runner.plan import Request
 
+    if not isinstance(dataset, Dataset | str | PathLike):
+        raise InputError(
+            f"The dataset is a {type(dataset).__name__}. Give the model first, and then a catalog name, "
+            "a TOML file or a folder. `segrepro.score` takes masks in memory."
+        )
     settings = options | {
-        name: list(given) for name, given in (("mean", mean), ("std", std)) if given is not None
+        name: [given] if isinstance(given, int | float) else list(given)
+        for name, given in (("mean", mean), ("std", std))
+        if given is not None
     }
     folders = [Path(folder) for folder in ([catalogs] if isinstance(catalogs, str | PathLike) else catalogs)]
     request = Request(Path(store), folders, profile, Path(data) if data else None, settings)

@@ -36,3 +36,13 @@ def test_one_file_never_serves_two_images(tmp_path):
     assert np.array_equal(masks.mask("east/frame"), PREDICTED)
     with pytest.raises(InputError, match="east/frame or for west/frame"):
         masks.mask("west/frame")
+
+
+@pytest.mark.parametrize("own_map", [False, True])
+def test_colours_mean_the_datasets_classes_whatever_their_ids(tmp_path, own_map):
+    classes = "1,background,0,0,0\n2,cat,200,0,0\n3,dog,0,0,200\n"
+    pets = make_folder(tmp_path / "pets", ids=PREDICTED + 1, classes=classes)
+    save(tmp_path / "theirs/c.png", 2 - PREDICTED, palette=[[0, 0, 200], [200, 0, 0], [0, 0, 0]])
+    write(tmp_path / "map.txt", "background:0,0,0\ncat:200,0,0\ndog:0,0,200\n")
+    toml = define(tmp_path, TOML + ('label_map_path = "map.txt"' if own_map else ""))
+    assert run_json("evaluate", toml, "--dataset", pets, "--store", tmp_path / "runs")["miou"] == 100

@@ -60,6 +60,7 @@ def test_class_names_in_a_definition_are_held_against_the_dataset():
         (("mine.toml", "absent.jpg"), "no image at absent.jpg"),
         (("absent.safetensors", "photos"), "No weights at"),
         (("absent.onnx", "photos"), "No ONNX file at"),
+        (("photos", "mine.toml"), "Give the model first"),
         (("fcn-plus", "photos"), "no weights of its own"),
         (("mine.toml", "photos", "--set", "test_flop=true"), 'Did you mean "test_flip"'),
         (("mine.toml", "photos", "--set", "boundary=true"), "concerns scoring"),
@@ -70,3 +71,23 @@ def test_faults_name_their_fix(arguments, message):
     write(Path("classes.txt"), "red\r\nblue\r\ngreen\r\n")
     refused = run("predict", *arguments)
     assert refused.exit_code == 2 and message in refused.stderr and not Path("predicted").exists()
+
+
+@pytest.mark.parametrize(
+    ("classes", "painted"),
+    [
+        ("1,red\n2,green\n3,blue", np.uint8([1, 2, 3])),
+        ("0,red\n128,green\n255,blue", np.uint8([0, 128, 255])),
+        ("0,red\n255,green\n1000,blue", np.uint16([0, 255, 1000])),
+        ("red:128,0,0\ngreen:0,0,0\nblue:0,128,0", np.uint8([[128, 0, 0], [0, 0, 0], [0, 128, 0]])),
+    ],
+)
+def test_masks_written_for_a_dataset_score_as_the_model_does(classes, painted):
+    labels = np.arange(64).reshape(8, 8) % 3
+    save(Path("own/images/val/a.png"), 255 * np.eye(3, dtype=np.uint8)[labels])
+    save(Path("own/masks/val/a.png"), painted[labels])
+    write(Path("own/classes.txt"), classes)
+    run_json("predict", "mine.toml", "own/images/val", "--dataset", "own")
+    assert run_json("score", "predicted/predictions", "--dataset", "own")["miou"] == 100
+    refused = run("predict", "mine.toml", "photos", "--dataset", make_folder(Path("pets")))
+    assert refused.exit_code == 2 and 'class 0 is "red" in the model' in refused.stderr

@@ -10,6 +10,8 @@ from slow_scores import blocks, mask_pairs, slow_counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+THREE = np.arange(36, dtype=np.uint8).reshape(6, 6) % 3
+
 
 @pytest.mark.parametrize(("average", "miou"), [("union", 50), ("truth", 75), ("all", 37.5)])
 def test_the_averaging_rule_is_part_of_the_protocol(average, miou):
@@ -113,6 +115,23 @@ def test_masks_of_0_and_255_are_ambiguous_until_255_is_explained():
     assert "only the class" in segrepro.score(nothing, truth, classes=2, mapping={255: 255}).hints[0]
 
 
+def test_a_small_object_predicted_as_255_is_pointed_out():
+    scores = segrepro.score([[0] * 99 + [255]], [[0] * 99 + [1]], classes=2)
+    assert scores.miou == 50 and "--map 255=1" in scores.hints[0]
+
+
+def test_classes_out_of_order_score_badly_with_a_hint():
+    scores = segrepro.score([np.array([1, 0, 2])[THREE]], [THREE], classes=["a", "b", "c"])
+    assert scores.miou == pytest.approx(100 / 3) and '100% of "a" is predicted as "b"' in scores.hints[0]
+    for merely_poor in (np.zeros_like(THREE), THREE.clip(max=1), THREE.T):
+        assert not segrepro.score([merely_poor], [THREE], classes=3).hints
+
+
+def test_grey_stored_as_rgb_is_one_image():
+    scores = segrepro.score([np.dstack([THREE] * 3)], [THREE], classes=3)
+    assert (scores.images, scores.miou) == (1, 100)
+
+
 def test_a_class_lost_to_the_default_void_is_pointed_out():
     assert "--void none" in segrepro.score([[1, 2, 255]], [[1, 2, 255]], classes=300).hints[0]
 
@@ -129,6 +148,12 @@ def test_a_class_lost_to_the_default_void_is_pointed_out():
         ([[0]], [[1]], {"mapping": {1: 40}}, r"1 \(mapped to 40\)"),
         ([np.zeros((1, 21, 2, 2))], [np.zeros((1, 2, 2))], {}, "one id a pixel"),
         ([[0]], [[255]], {}, "nothing to score"),
+        ("pred", "truth", {}, "run `segrepro score`"),
+        ([np.eye(3)[THREE]], [np.eye(3)[THREE]], {"classes": 3}, "one-hot"),
+        ([np.eye(3)[THREE].T], [np.eye(3)[THREE].T], {"classes": 3}, "one-hot"),
+        ([[0]], [[0]], {"classes": None}, "Give their number"),
+        ([[0]], [[0]], {"void": "none"}, "Give an id, or None"),
+        ([[0]], [[0]], {"void": 10**20}, "too large"),
         ([], [], {}, "nothing to score"),
         ([[0]], [[0]], {"classes": 0}, "Cannot score 0 classes"),
         ([[0]], [[0]], {"classes": MAX_CLASSES + 1}, "Cannot score 16,385"),

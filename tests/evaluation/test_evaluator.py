@@ -16,6 +16,7 @@ from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError, SegreproError
 from segrepro.evaluation import inference
 from segrepro.evaluation.evaluator import evaluate_split, merge
+from segrepro.evaluation.exhibits import submission_file
 from segrepro.evaluation.pairs import pairs_on_device
 from segrepro.evaluation.summary import describe, result, summary
 from segrepro.evaluation.sweep import REMOVED, label_orders, removals
@@ -25,6 +26,7 @@ from segrepro.protocols import Prediction
 from segrepro.store.results import Evaluation
 from slow_scores import mask_pairs, slow_counts
 from toy_segmenters import CLASSES, NearestColour, evaluated, resized, stock_counts
+from user_folders import make_folder, opened
 
 EVERY_SCORER = ("plain", "head:coarse", "truth-filter", "sweep", "gallery")
 
@@ -314,3 +316,9 @@ def test_a_gpu_gives_the_cpus_scores(painted, tmp_path, options):
     assert result(on_gpu).miou == pytest.approx(
         result(evaluated(NearestColour(), painted, **options)).miou, abs=0.5
     )
+
+
+def test_the_servers_archive_holds_class_indices_whatever_the_files_hold(tmp_path):
+    split = opened(make_folder(tmp_path, classes="1,background\n2,cat\n3,dog")).split("val")
+    [png] = submission_file("plain", split, 0, np.int16([[0, 1, 2]])).values()
+    assert np.array(Image.open(io.BytesIO(png))).tolist() == [[0, 1, 2]]

@@ -171,7 +171,6 @@ def test_cvat(tmp_path):
     split = dataset.split("val", images=False)
     assert split.labels(0).tolist() == [[1, 0, 0]]
     assert split.objects(0)[0].tolist() == [[0, 1, 2]]
-    assert dataset.read_labels(tmp_path / "SegmentationClass/b.png").tolist() == [[1, 0, 0]]
     with pytest.raises(MissingDataError, match="lacks files for all 1 of its images"):
         dataset.split("val")
 

@@ -6,6 +6,7 @@ import pytest
 
 from official_files import opened, write_ids, write_lines, write_mat, write_photo
 from segrepro.errors import InputError, MissingDataError
+from segrepro.evaluation.folders import score_split
 
 CONTAINER = "nyu_depth_v2_labeled.mat"
 MAPPING = (np.arange(894)[None] % 40 + 1).astype(np.uint8)
@@ -135,3 +136,11 @@ def test_resized_frames_are_refused(tmp_path):
     write_prepared(tmp_path, "images", "labels40", "7", (288, 384))
     with pytest.raises(InputError, match=r"7\.png is 384×288"):
         split_of(tmp_path).labels(0)
+
+
+def test_predictions_of_whole_frames_are_cropped_as_the_truth_is(official, tmp_path):
+    whole = np.ones((480, 640), np.uint8)
+    whole[45, 40:44] = 1, 1, 14, 17
+    np.save(tmp_path / "img_5002.npy", whole)
+    evaluation = score_split(tmp_path, split_of(official).dataset, "test")
+    assert evaluation.counts["plain"].sum(axis=(0, 2)).tolist() == [4, 4, 4]

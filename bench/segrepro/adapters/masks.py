@@ -1,18 +1,20 @@
 """A folder of predicted masks, so that another program's results can fill a row of a table."""
 
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from segrepro.adapters.parameters import checked
 from segrepro.errors import InputError
-from segrepro.readers.decode import read_mask
+from segrepro.readers.dataset import Dataset
+from segrepro.readers.decode import Colour, read_mask
 from segrepro.readers.lists import read_class_list
 from segrepro.readers.pairing import find_masks, normalised, some
 
 
 class Masks:
-    """Named as the images are, and holding the dataset's ids, or the colours of `label_map_path`."""
+    """Named as the images are, and holding the dataset's ids or colours, or those of `label_map_path`."""
 
     @checked
     def __init__(self, classes: int, pretrained: bool, *, path: str, label_map_path: str = "") -> None:
@@ -20,11 +22,20 @@ class Masks:
         self._files = find_masks(self._folder)
         if not self._files:
             raise InputError(f"{path} holds no masks. Give the folder of PNG, TIFF, BMP or .npy files.")
-        self._colours = None
-        if label_map_path:
-            listed = read_class_list(Path(label_map_path))
-            self._colours, self.class_names = listed.colours, listed.names
+        self._listed = read_class_list(Path(label_map_path)) if label_map_path else None
+        self._colours: Mapping[Colour, int] | None = None
+        if self._listed:
+            self._colours, self.class_names = self._listed.colours, self._listed.names
         self._owners: dict[str, str] = {}
+
+    def read_as(self, dataset: Dataset) -> None:
+        """Give each colour the id that `dataset` has for its class, as `score` does."""
+        self._colours = dataset.reader.colours
+        if self._listed and self._listed.colours:
+            indices = np.array([self._listed.file_ids[own] for own in self._listed.colours.values()])
+            self._colours = dict(
+                zip(self._listed.colours, dataset.to_file_ids(indices).tolist(), strict=True)
+            )
 
     @property
     def ids(self) -> list[str]:

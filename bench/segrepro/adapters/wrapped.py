@@ -63,6 +63,8 @@ class Fitted(TorchAdapter):
         return Prediction({"main": self.scores(images)})
 
     def scores(self, images: Tensor) -> Tensor:
+        if {self.pixel_mean.numel(), self.pixel_std.numel()} - {1, images.shape[1]}:
+            raise InputError(f"Give mean and std one value, or one for each of {images.shape[1]} channels.")
         pixels = self.normalise(self.resized(images))
         size = height, width = pixels.shape[2], pixels.shape[3]
         padded = self._padded(height), self._padded(width)

@@ -14,6 +14,8 @@ from segrepro.progress import say
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...", type=click.Path(path_type=Path))
 @click.option("--out", type=options.FOLDER, default="predicted", show_default=True, help="Where files go.")
 @click.option("--classes", metavar="N_OR_FILE", help="A count or a class list, if the model has none.")
+@click.option("--dataset", metavar="D", help="Write this dataset's own ids and colours, for `score`.")
+@options.data
 @options.profile
 @options.store
 @options.settings
@@ -25,6 +27,8 @@ def command(
     images: tuple[Path, ...],
     out: Path,
     classes: str | None,
+    dataset: str | None,
+    data: Path | None,
     profile: Any,
     store: Path,
     settings: dict[str, Any],
@@ -39,8 +43,8 @@ def command(
     from segrepro.runner.direct import predict
     from segrepro.runner.plan import Request
 
-    request = Request(store, catalogs, profile, settings=settings)
-    written = predict(request, model, images, classes, device, out)
+    request = Request(store, catalogs, profile, data, settings)
+    written = predict(request, model, images, classes, device, out, dataset)
     if as_json:
         options.print_json([{"mask": mask, "overlay": overlay} for mask, overlay in written])
     else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from segrepro.adapters.masks import Masks
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
 from segrepro.evaluation.background import in_threads
@@ -126,6 +127,8 @@ def _score_masks(
         raise InputError(
             f"Stored masks have no scores, which {', '.join(refused)} would need. Evaluate the model instead."
         )
+    if isinstance(source, Masks):
+        source.read_as(split.dataset)
 
     def read(position: int) -> tuple[Sample, np.ndarray]:
         image_id = split.ids[position]
@@ -133,9 +136,9 @@ def _score_masks(
         truth = split.labels(position) if split.labelled else None
         # Where the photo is not shown, the truth gives the size without the cost of decoding it.
         image = split.image(position) if truth is None or position in scoring.pictured else truth
-        mask = as_ids(np.asarray(source.mask(image_id)), where)
+        mask = split.dataset.from_file_ids(as_ids(np.asarray(source.mask(image_id)), where), where)
         check_same_size(mask.shape, where, image.shape[:2], "its image")
-        return Sample(position, image_id, image, truth), split.dataset.from_file_ids(mask, where)
+        return Sample(position, image_id, image, truth), mask
 
     for sample, labels in track(in_threads(read, positions), "Scoring masks", len(positions)):
         scoring.score_mask(sample, labels)

@@ -32,9 +32,9 @@ def gallery_files(
 
 
 def submission_file(scorer: str, split: Split, position: int, labels: np.ndarray) -> dict[str, bytes]:
-    """One member of a scorer's archive. comp6 is the competition that allows any training data."""
+    """One member of a scorer's archive, in class indices. comp6 allows any training data."""
     member = f"results/VOC2012/Segmentation/comp6_{split.name}_cls/{split.ids[position]}.png"
-    png = _mask_png(split.dataset.to_file_ids(labels), palette(split.dataset.classes))
+    png = _mask_png(labels, palette(split.dataset.classes))
     return {f"submission-{scorer}{_ARCHIVE}/{member}": png}
 
 

@@ -31,16 +31,19 @@ if TYPE_CHECKING:
     from segrepro.readers.split import Split
 
 
+def class_list(classes: str) -> ClassList:
+    """`classes` is a number, or the path of a class list or label map."""
+    try:
+        count = int(classes)
+    except ValueError:
+        return read_class_list(Path(classes))
+    return numbered(count)
+
+
 def folder_rules(
     classes: str, void: int | None, void_given: bool, mapping: Mapping[int, int], shift: int
 ) -> IdRules:
-    """`classes` is a number, or the path of a class list or label map."""
-    try:
-        listed = numbered(int(classes))
-    except InputError:
-        raise
-    except ValueError:
-        listed = read_class_list(Path(classes))
+    listed = class_list(classes)
     # A list that goes out of its way to number a class 255 has said what 255 means.
     if not void_given and 0 <= listed.file_ids.get(DEFAULT_VOID, DEFAULT_VOID) < DEFAULT_VOID - 1:
         void = None
@@ -83,7 +86,7 @@ def score_split(
     def read(index: int) -> Compared:
         sample = split.name, split.ids[index]
         where = reader.mask_path(*sample) or f"the truth of {sample[1]}"
-        prediction = read_mask(files[index], reader.colours)
+        prediction = reader.scored_part(read_mask(files[index], reader.colours), files[index])
         return compared(sample[1], prediction, files[index], reader.mask(*sample), where)
 
     file_ids = Lookup(reader.file_ids, len(dataset.classes)).file_ids

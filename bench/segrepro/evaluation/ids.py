@@ -1,6 +1,6 @@
 """What the ids in users' masks mean: a class, void, or a mistake that is worth a clear message."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
@@ -19,6 +19,7 @@ from segrepro.store.results import Evaluation, Protocol
 DEFAULT_VOID = 255
 
 _UNKNOWN = VOID - 1
+_LARGEST_ID = 2**61
 
 
 class Compared(NamedTuple):
@@ -47,6 +48,8 @@ def check_same_size(size: Sequence[int], where: object, wanted: Sequence[int], o
 
 def numbered(classes: int | Sequence[str]) -> ClassList:
     """Classes whose ids count from 0, from their number or their names."""
+    if not isinstance(classes, int | np.integer | Sized):
+        raise InputError(f"classes is {classes!r}. Give their number, or a list of their names.")
     count = int(classes) if isinstance(classes, int | np.integer) else len(classes)
     if isinstance(classes, str) or not 0 < count <= MAX_CLASSES:
         given = f'"{classes}"' if isinstance(classes, str) else f"{count:,}"
@@ -68,6 +71,11 @@ class IdRules:
     """Added first to each predicted id, other than a void outside the classes' own run of ids."""
     settled: bool = False
     """The user chose `void` knowingly, so masks of only 0 and 255 are not ambiguous."""
+
+    def __post_init__(self) -> None:
+        for value in (self.void or 0, self.shift, *self.mapping, *self.mapping.values()):
+            if abs(value) > _LARGEST_ID:
+                raise InputError(f"{value} is too large for an id. Check --void, --map and --shift.")
 
     def options(self) -> dict[str, Any]:
         """For the protocol."""

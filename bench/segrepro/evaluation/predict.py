@@ -17,6 +17,7 @@ from segrepro.evaluation.inference import Predictor, evaluating
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.progress import track
+from segrepro.readers.dataset import Dataset
 from segrepro.readers.decode import read_image
 from segrepro.readers.pairing import IMAGE_SUFFIXES, normalised, some, walk
 from segrepro.readers.palette import palette, write_mask
@@ -32,12 +33,14 @@ def predict_images(
     options: EvaluationOptions,
     hardware: Hardware,
     out: Path,
+    dataset: Dataset | None = None,
 ) -> list[tuple[Path, Path]]:
     """Write a palette mask of class indices and an overlay for each image, and return their paths.
 
     `paths` are images or folders of them. Outputs keep each image's path below the folder they all share.
+    With `dataset`, masks hold the ids and colours of its label files instead.
     """
-    colours = palette(classes)
+    colours = dataset.colours if dataset else palette(classes)
     predictor = Predictor(model, len(colours), options, hardware)
     photos = _photos(paths, out)
     targets = [(out / FOLDERS[0] / name, out / FOLDERS[1] / name) for name in _output_names(photos)]
@@ -59,7 +62,10 @@ def predict_images(
     def write(finished: tuple[Sample, np.ndarray]) -> None:
         sample, labels = finished
         mask, overlay = targets[sample.position]
-        write_mask(mask, labels, colours)
+        if dataset:
+            dataset.write_labels(mask, labels)
+        else:
+            write_mask(mask, labels, colours)
         with replacing(overlay) as draft:
             Image.fromarray(sample.image // 2 + (colours // 2)[labels]).save(draft, "PNG", compress_level=1)
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from segrepro.adapters.warping import warp
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.progress import say
 from segrepro.protocols import Prediction
@@ -37,12 +38,8 @@ class View:
     def resized(self, size: tuple[int, int]) -> "View":
         if size == self.size:
             return self
-        # Only the CPU resizes uint8.
-        source = self.images if self.images.is_cpu else self.images.float()
-        images = F.interpolate(source, size, mode="bilinear", antialias=True)
-        images = images if self.images.is_cpu else images.round_().to(torch.uint8)
         factors = (size[1] / self.size[1], size[0] / self.size[0]) * 2
-        return self._moved(images, lambda boxes: boxes * boxes.new_tensor(factors))
+        return self._moved(warp(self.images, size), lambda boxes: boxes * boxes.new_tensor(factors))
 
     def cropped(self, top: int, left: int, height: int, width: int) -> "View":
         if (height, width) == self.size:

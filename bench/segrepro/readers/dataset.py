@@ -13,12 +13,11 @@ from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError, unknown_name
 from segrepro.files import digest
 from segrepro.protocols import MAX_CLASSES, VOID, Modality
-from segrepro.readers.decode import read_mask
 from segrepro.readers.fingerprint import Hashes
 from segrepro.readers.formats import reader_class
 from segrepro.readers.lookup import Lookup
 from segrepro.readers.pairing import first_few, some
-from segrepro.readers.palette import palette
+from segrepro.readers.palette import palette, write_ids
 from segrepro.readers.reader import Reader
 from segrepro.readers.split import Split
 
@@ -112,9 +111,16 @@ class Dataset:
     def to_file_ids(self, labels: np.ndarray) -> np.ndarray:
         return self._lookup.to_ids(labels)
 
-    def read_labels(self, path: Path) -> np.ndarray:
-        """The class indices of any mask that is written like the dataset's own."""
-        return self.from_file_ids(read_mask(path, self.reader.colours), path)
+    def write_labels(self, path: Path, labels: np.ndarray) -> None:
+        """Write class indices as a mask that reads like the dataset's own."""
+        ids = self.to_file_ids(labels)
+        colours = palette(256)
+        for file_id, index in self._lookup.file_ids.items():
+            if index != VOID and 0 <= file_id < len(colours):
+                colours[file_id] = self.colours[index]
+        if ids.max() > 0xFFFF:
+            raise InputError(f"{self.name} has the id {ids.max()}, which a PNG cannot hold. Renumber it.")
+        write_ids(path, ids, colours)
 
     def split(self, name: str, modality: Modality = "rgb", *, images: bool = True) -> Split:
         """With `images` false only the masks must be on disk, which is enough to score predictions."""

@@ -29,8 +29,13 @@ def write_mask(path: Path, labels: np.ndarray, colours: np.ndarray) -> None:
     void = default_void(max(len(colours), int(labels.max()) if labels.max() > 255 else 0))
     ids = labels.astype(np.uint8 if void == 255 else np.uint16)
     ids[labels < 0] = void
-    image = Image.fromarray(ids)
-    if void == 255:
+    write_ids(path, ids, colours)
+
+
+def write_ids(path: Path, ids: np.ndarray, colours: np.ndarray) -> None:
+    """uint8 ids get `colours` as their palette, and wider ones become 16-bit grey."""
+    image = Image.fromarray(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))
+    if ids.dtype == np.uint8:
         entries = palette(256)
         entries[: len(colours)] = colours
         image.putpalette(entries.tobytes())

@@ -10,10 +10,11 @@ from segrepro.adapters.verify import Check, verify
 from segrepro.catalog import settings as sorting
 from segrepro.catalog.definitions import EvaluationOptions, validated
 from segrepro.errors import InputError
-from segrepro.evaluation.folders import folder_rules
+from segrepro.evaluation.folders import class_list
 from segrepro.evaluation.inference import check_class_names
 from segrepro.evaluation.predict import predict_images
 from segrepro.hardware import Hardware
+from segrepro.readers.dataset import open_dataset
 from segrepro.runner.plan import Request
 from segrepro.runner.references import Reference, is_model, is_ready, refer, specified
 
@@ -22,10 +23,19 @@ _FOR_TRUTH_ONLY = ("boundary", "average", "oracle", "max_images")
 
 
 def predict(
-    request: Request, name: str, images: Sequence[Path], classes: str | None, device: str, out: Path
+    request: Request,
+    name: str,
+    images: Sequence[Path],
+    classes: str | None,
+    device: str,
+    out: Path,
+    dataset: str | None = None,
 ) -> list[tuple[Path, Path]]:
     """Each image's mask and overlay. `classes` is a count or the path of a class list."""
-    reference = refer(request, name)
+    if dataset and classes:
+        raise InputError("--dataset gives the classes. Leave out --classes.")
+    like = open_dataset(request.catalog.dataset(dataset), request.data) if dataset else None
+    reference = refer(request, name, like.name if like else "")
     check_settings(request, reference, ["evaluation", "run"])
     if reference.spec.modality != "rgb":
         raise InputError(f"{name} needs depth, which photos lack. Use `segrepro evaluate` on a dataset.")
@@ -34,6 +44,10 @@ def predict(
         raise InputError(f"--set {option} concerns scoring, which `predict` does not do. Leave it out.")
     precision = validated(sorting.RunOptions, sorting.for_scope(request.settings, "run"), "--set").precision
     hardware = Hardware.choose(device, precision)
+    if like:
+        model = reference.load(len(like.classes))
+        check_class_names(model, like.classes)
+        return predict_images(model, images, like.classes, options, hardware, out, like)
     if not (classes or reference.known_classes()):
         raise InputError(f"{name} has no class list here. Give one, or their number, with --classes.")
     model, count = _load(reference, classes)
@@ -62,7 +76,7 @@ def check_settings(request: Request, reference: Reference, scopes: Sequence[str]
 
 
 def _load(reference: Reference, classes: str | None, pretrained: bool = True) -> tuple[Any, int]:
-    names = folder_rules(classes, None, True, {}, 0).classes.names if classes else reference.known_classes()
+    names = class_list(classes).names if classes else reference.known_classes()
     model = reference.load(len(names), pretrained=pretrained)
     if classes and not classes.strip().isdigit():
         check_class_names(model, names)

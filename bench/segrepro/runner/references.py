@@ -78,6 +78,11 @@ def refer(request: Request, name: str, dataset: str = "") -> Reference:
     try:
         return refer_to_run(request, name)
     except InputError:
+        if path.is_dir():
+            raise InputError(
+                f"{name} is a folder that holds no model. Give the model first, or to score a folder of "
+                f"masks, run `segrepro score {name} --dataset D`."
+            ) from None
         known = [*catalog.model_files, *store.names("train")]
         if any(run.startswith(name) for run in [*store.names("train"), *store.keys()]):
             raise
