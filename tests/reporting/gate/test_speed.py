@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 
 from gate_files import cell, failures, gate, timed
+from segrepro.reporting.gate.accept import accept
 
 LATENCY = "net / batch 1 / 64x64 / float32 / eager / latency_ms"
 RATE = LATENCY.replace("latency_ms", "forward_images_per_second")
@@ -37,6 +40,12 @@ def test_a_busy_machine_is_named_and_not_counted_as_a_pass(tmp_path):
     unsure = gate(tmp_path, run(0, rivals=3), run(1)).having("not compared")
     assert [finding.name for finding in unsure] == [LATENCY, RATE]
     assert "busy" in unsure[0].reason
+
+
+@pytest.mark.parametrize("rivals", [0, 3])
+def test_accepting_a_busy_machines_timings_warns(tmp_path, rivals):
+    (tmp_path / "new").write_text(json.dumps(run(0, rivals=rivals)))
+    assert ("busy" in accept(tmp_path / "new", tmp_path / "old")[-1]) == bool(rivals)
 
 
 def test_a_stated_rate_is_gated_with_or_without_its_samples(tmp_path):

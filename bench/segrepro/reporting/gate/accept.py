@@ -7,6 +7,7 @@ from segrepro.files import read_text, write_text
 from segrepro.reporting.gate.entries import Entry
 from segrepro.reporting.gate.judge import require_sound
 from segrepro.reporting.gate.sources import read_results
+from segrepro.reporting.gate.speed import was_busy
 from segrepro.reporting.wording import counted
 
 
@@ -22,6 +23,8 @@ def accept(results: Path, baseline: Path) -> list[str]:
         notes.append(f"No longer gated: {counted(len(dropped), 'result')}, such as {dropped[0]}.")
     if any(entry.seeds > 1 and entry.key in kept and kept[entry.key].seeds == 1 for entry in earlier):
         notes.append("The old baseline had a seed spread, and this one has none: run `reproduce --seeds 5`.")
+    if any(map(was_busy, kept.values())):
+        notes.append("The machine was busy, so these timings may hide a slowdown: profile on a quiet one.")
     return notes
 
 
