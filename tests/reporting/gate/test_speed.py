@@ -45,7 +45,7 @@ def test_a_busy_machine_is_named_and_not_counted_as_a_pass(tmp_path):
 @pytest.mark.parametrize("rivals", [0, 3])
 def test_accepting_a_busy_machines_timings_warns(tmp_path, rivals):
     (tmp_path / "new").write_text(json.dumps(run(0, rivals=rivals)))
-    assert ("busy" in accept(tmp_path / "new", tmp_path / "old")[-1]) == bool(rivals)
+    assert ("was busy" in accept(tmp_path / "new", tmp_path / "old")[-1]) == bool(rivals)
 
 
 def test_a_stated_rate_is_gated_with_or_without_its_samples(tmp_path):
