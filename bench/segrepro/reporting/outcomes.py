@@ -107,7 +107,7 @@ class Outcomes:
             reason = "stale: its definition has changed since it ran" if binding else "not run yet"
             blank = Binding(paper=paper.name, run=run, profile=self.profile, digest="")
             return Outcome(paper, run, blank, Absent("missing", reason), Absent("missing", reason))
-        binding = _portable(binding)
+        binding = portable(binding)
         size = self._unfinished([binding.size] if binding.size else []) or self.store.size(str(binding.size))
         trainings = [key for stages in binding.trainings for key in stages]
         if binding.missing:
@@ -153,7 +153,7 @@ def _tail(path: str, data_name: str = "") -> str:
     return "/".join(["…", *parts[start:]])
 
 
-def _portable(binding: Binding) -> Binding:
+def portable(binding: Binding) -> Binding:
     words = shlex.split(binding.command)
     data_name = next((Path(value).name for option, value in pairwise(words) if option == "--data"), "")
     shortened = [_tail(word) if word.startswith("/") else without_paths(word) for word in words]

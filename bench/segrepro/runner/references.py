@@ -91,7 +91,12 @@ def refer(request: Request, name: str, dataset: str = "") -> Reference:
 
 def refer_to_run(request: Request, name: str) -> Reference:
     key = request.store.find(name, "train")
-    return _from_weights(request.catalog, Path(name).name, request.store.folder(key) / WEIGHTS, key)
+    weights = request.store.folder(key) / WEIGHTS
+    if not weights.exists():
+        raise InputError(
+            f"The run {name} has no weights here. Train it, or import an export made with --weights."
+        )
+    return _from_weights(request.catalog, Path(name).name, weights, key)
 
 
 def _trained(request: Request, key: str) -> str | None:

@@ -14,7 +14,7 @@ from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.targets import select
 from segrepro.errors import InputError, NotComparableError
 from segrepro.files import read_text, write_text
-from segrepro.reporting.outcomes import _portable, without_paths
+from segrepro.reporting.outcomes import portable, without_paths
 from segrepro.reporting.wording import counted
 from segrepro.runner.keeping.listing import in_units
 from segrepro.runner.locks import store_shared
@@ -131,7 +131,7 @@ def _fill(draft: Store, store: Store, runs: Sequence[StoredRun], keys: Sequence[
     for run in runs:
         if run.binding:
             # As reports shorten its paths, so that the export reports the same.
-            fields = _portable(run.binding).model_dump()
+            fields = portable(run.binding).model_dump()
             draft.bind(Binding.model_validate(fields | {"settings": _scrubbed(run.binding.settings)}))
         for kind, key in run.named:
             draft.name(run.name, kind, key)
