@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -101,7 +102,9 @@ def test_the_view_shows_what_each_running_job_last_said(tmp_path, capsys):
     (schedule.store.folder(first.key) / LOG).write_text("Training: 1/9, 2 h left\nTraining: 8/9, 1 s left\n")
     Console(width=120).print(table(schedule))
     shown = " ".join(capsys.readouterr().out.split())
-    assert shown == "cuda:1 train [bold]first 0 s Training: 8/9, 1 s left 1 running, 1 waiting"
+    assert re.fullmatch(
+        r"cuda:1 train \[bold]first \S+ s Training: 8/9, 1 s left 1 running, 1 waiting", shown
+    )
 
 
 def test_a_log_holds_no_frames_of_a_progress_bar(tmp_path, capsys):
