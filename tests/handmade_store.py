@@ -76,9 +76,9 @@ class Study:
     def paper(self):
         return self.catalog.paper(str(self.source))
 
-    def job(self, kind, result=None, device="Test CPU"):
+    def job(self, kind, result=None, device="Test CPU", precision="float32"):
         key = next(self._keys)
-        fields = {"label": f"{kind} job", "identity": {}, "precision": "float32", "finished": "2020-01-01"}
+        fields = {"label": f"{kind} job", "identity": {}, "precision": precision, "finished": "2020-01-01"}
         self.store.finish(
             JobRecord(key=key, kind=kind, device=device, wall_seconds=2, result=result or {}, **fields)
         )
@@ -104,7 +104,7 @@ class Study:
         """Each evaluation is a key, or plain counts."""
         paper = paper or self.paper
         keys = [each if isinstance(each, str) else self.evaluation(each) for each in evaluations]
-        digest = Resolver(self.catalog, paper, self.profile).named(run).digest()
+        digest = Resolver(self.catalog, paper, self.profile, fields.get("settings")).named(run).digest()
         known = {"paper": paper.name, "run": run, "profile": self.profile, "digest": digest}
         self.store.bind(Binding(**known | fields, evaluations=keys))
 

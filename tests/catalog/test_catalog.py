@@ -115,3 +115,28 @@ def test_a_duplicate_name_is_an_error(tmp_path):
     write(tmp_path / "models" / "fcn-plus.toml", 'adapter = "mine:Model"')
     with pytest.raises(InputError, match='Two models are named "fcn-plus"'):
         Catalog([tmp_path]).model("opn")
+
+
+def test_a_composed_runs_own_settings_reach_the_parts_that_it_trains(tmp_path):
+    path = write(
+        tmp_path / "mine.toml", RUN.replace("fcn-plus", "oa-seg") + "set = { heads = 5, steps = 7 }" + TABLE
+    )
+    run = resolved("a", paper=str(path))
+    assert run.model.parts["segmenter"].parameters["heads"] == 5
+    assert [stage.recipe.steps for stage in run.parts.values()] == [7, 7]
+
+
+@pytest.mark.parametrize("key", ["heads", "steps"])
+def test_a_setting_for_parts_that_other_runs_train_is_refused(tmp_path, key):
+    parts = "".join(
+        f'[runs.{name}]\nmodel = "{name}"\ndataset = "voc2012"\n' for name in ("opn", "light-dcnn")
+    )
+    own = f'parts = {{ proposer = "opn", segmenter = "light-dcnn" }}\nset = {{ top = 3, {key} = 5 }}'
+    path = write(tmp_path / "mine.toml", parts + RUN.replace("fcn-plus", "oa-seg") + own + TABLE)
+    with pytest.raises(InputError, match=f'runs.a: "{key}" would change nothing.*opn, light-dcnn'):
+        resolved("a", paper=str(path))
+
+
+def test_a_setting_that_breaks_a_run_names_it():
+    with pytest.raises(InputError, match=r'run "sift-fcn-plus" with --set.*set holdout above 0'):
+        resolved("sift-fcn-plus", holdout=0)

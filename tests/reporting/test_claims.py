@@ -57,9 +57,8 @@ def test_a_gain_within_the_spread_of_seeds_is_inconclusive(tmp_path, gains, find
     ("fields", "protocol", "finding"),
     [
         ({"stand_in": "generated data", "generated": True}, {}, "not tested"),
-        ({"stand_in": "scored on a subset of 6 images; training shortened to 5 steps"}, {}, "not tested"),
-        ({"stand_in": "scored on a subset of 6 images"}, {"options": {"max_images": 6}}, "not tested"),
-        ({"stand_in": "scored on a subset of 6 images"}, {}, "supported"),
+        ({"stand_in": "scored on a subset of 6 images"}, {}, "not tested"),
+        ({"stand_in": "scored on a subset of 6 images", "only_a_subset": True}, {}, "supported"),
         ({}, {"fingerprint": "other images"}, "not tested"),
         ({"missing": "no images"}, {}, "not tested"),
     ],
@@ -110,6 +109,17 @@ def test_only_the_papers_recipe_refutes_a_published_score(tmp_path, profile, pub
     )
     study.bind("a", counts(50, 70))
     assert verdict(study).finding == finding
+
+
+@pytest.mark.parametrize(
+    ("settings", "finding"),
+    [({"test_flip": True}, "inconclusive"), ({"seed": 1}, "contradicted")],
+)
+def test_a_changed_run_refutes_no_published_score_and_its_verdict_says_how(tmp_path, settings, finding):
+    study = Study(tmp_path, TABLE + 'higher = "a"\nlower = { published = 80 }\nmetric = "pAcc"')
+    study.bind("a", counts(50, 70), settings=settings)
+    assert verdict(study).finding == finding
+    assert f"a with --set {next(iter(settings))}=" in verdict(study).basis
 
 
 @pytest.mark.parametrize(

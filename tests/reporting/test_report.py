@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from handmade_store import Study, counts, read_csv
+from handmade_store import Study, counts, read_csv, training
 from segrepro.errors import InputError
 
 TABLE = """
@@ -315,3 +315,50 @@ def test_a_faulty_table_is_refused_before_anything_is_written(tmp_path, old, new
     with pytest.raises(InputError, match=message):
         study.report()
     assert not study.out.exists()
+
+
+def test_reduced_precision_in_any_stage_is_a_departure(tmp_path):
+    study = Study(tmp_path, TABLE)
+    trained = study.job("train", training(1, 2).model_dump(), precision="bfloat16")
+    study.bind("a", counts(50, 70), trainings=[[trained]])
+    study.bind("b", counts(50, 70), trainings=[[study.trained(1, 2)]])
+    cells = study.cells()
+    assert [cells[row, "pAcc"]["deviations"] for row in "AB"] == [
+        "bfloat16 arithmetic, on float32 weights",
+        "",
+    ]
+    assert "- A: bfloat16" in study.text("mine/table1.md")
+
+
+@pytest.mark.parametrize("profile", ["demo", "quick", "fast"])
+def test_a_users_own_study_speaks_of_no_paper_and_no_release(tmp_path, profile):
+    study = Study(tmp_path, '[tables.1]\nrows = [{ label = "A", run = "a" }]', profile)
+    (study.source / "pets").mkdir()
+    (study.source / "runs.toml").write_text('[runs.a]\nmodel = "../ready.toml"\ndataset = "pets"')
+    study.bind("a", counts(50, 70), deviations=["a smaller trunk"], stand_in="cut short")
+    study.report()
+    for name in ["README.md", "mine/table1.md", "mine/table1.tex"]:
+        assert not re.search("paper|published|official|generated", study.text(name), re.IGNORECASE)
+    assert "a smaller trunk" in study.text("mine/table1.md")
+
+
+def test_the_users_notes_stand_beside_every_result_as_plain_text(tmp_path):
+    study = Study(tmp_path, TABLE, "demo")
+    study.bind("a", counts(50, 70))
+    study.out.mkdir()
+    written = "\ufeffAn unofficial\r\ncopy.\r\n \r\n\r\n<b>Shared</b> cores.\r\n"
+    (study.out / "NOTES.txt").write_bytes(written.encode())
+    study.report()
+    for name in ["README.md", "mine/table1.md", "mine/table1.tex", "index.html"]:
+        assert "Stand-in" in study.text(name).splitlines()[0]
+        assert "An unofficial copy." in study.text(name)
+        assert "Shared" in study.text(name) and "<b>Shared<" not in study.text(name).replace("\\<", "")
+    assert "\n\nAn unofficial copy.\n\n" in study.text("README.md")
+
+
+def test_an_overridden_averaging_rule_is_named_once(tmp_path):
+    study = Study(tmp_path, TABLE)
+    study.bind("a", study.evaluation(counts(50, 70), average="all", options={"average": "all"}))
+    assert (
+        study.cells()["A", "mIU"]["protocol"] == "beach/test; 2 images; 3 classes; average=all (overridden)"
+    )

@@ -122,6 +122,62 @@ def test_a_shortened_run_is_a_stand_in(plan, paper, settings, reason):
     assert plan(paper, chosen_profile="quick", settings=settings).bindings[0].stand_in == reason
 
 
+def test_a_larger_holdout_is_no_cut(plan, paper):
+    paper.write_text(paper.read_text().replace("steps = 20", "epochs = 100, holdout = 1"))
+    assert plan(paper, chosen_profile="quick", settings={"holdout": 2}).bindings[0].stand_in is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "only_a_subset"),
+    [({}, True), ({"max_images": 99}, True), ({"max_images": 2}, False), ({"max_steps": 2}, False)],
+)
+def test_a_declared_subset_may_test_a_claim_unless_it_is_also_cut(plan, paper, settings, only_a_subset):
+    definition = 'reader = "auto"\nroot = "pets"\npartial = true\n[splits]\ntrain = 50\nval = 50'
+    write(paper.with_name("some.toml"), definition)
+    paper.write_text(paper.read_text().replace('"pets"', '"some.toml"'))
+    (binding,) = plan(paper, chosen_profile="quick", settings=settings).bindings
+    assert "trained on a subset of 10 images" in binding.stand_in
+    assert binding.only_a_subset is only_a_subset
+
+
+def test_a_users_own_run_departs_from_no_paper(plan, paper):
+    listed = plan(paper, chosen_profile="quick").bindings[0].deviations
+    assert listed[0] == "network: trunk resnet18.a1_in1k (in place of resnet152)"
+    assert "paper" not in " ".join(listed)
+
+
+def test_proposals_are_made_for_the_images_of_the_run_that_uses_them(plan, paper):
+    runs = """
+[runs.opn]
+model = "opn"
+dataset = "voc2012"
+
+[runs.crops]
+model = "light-dcnn"
+dataset = "pets"
+recipe = "light-dcnn-proposals"
+proposals = "opn"
+
+[runs.both]
+model = "oa-seg"
+dataset = "pets"
+parts = { proposer = "opn", segmenter = "crops" }
+
+[tables.1]
+rows = [{ label = "Both", run = "both" }]
+"""
+    made = [job.data for job in plan(write(paper, runs)).jobs.values() if job.kind == "propose"]
+    assert [(data.source.definition.name, data.images) for data in made] == [("pets", 10), ("pets", 3)]
+
+
+def test_a_size_counts_the_network_that_set_asks_for(plan):
+    planned = plan("oaseg:table5", rows=["OA-Seg"], settings={"heads": 5, "lr": 0.1})
+    (binding,) = planned.bindings
+    counted = planned.jobs[binding.size].model.parts["segmenter"].parameters
+    assert (counted["heads"], counted["width"]) == (5, 1)
+    assert binding.size_deviations == ("light-dcnn: heads 5 (paper: 3)",)
+
+
 def test_sizes_need_no_data_and_are_of_the_full_width_networks(plan, tmp_path):
     missing, demo = plan("oaseg:table5", data=tmp_path), plan("oaseg:table5")
     assert missing.missing

@@ -36,6 +36,7 @@ class Run:
     evaluation: EvaluationOptions
     options: sorting.RunOptions
     deviations: tuple[str, ...] = ()
+    model_deviations: tuple[str, ...] = ()
     parts: dict[str, "Run"] = field(default_factory=dict)
     proposals: "Run | None" = None
     start_from: "Run | None" = None
@@ -103,6 +104,7 @@ class Resolver:
     def resolve(self, name: str, run: RunDefinition) -> Run:
         where = f"{self._source}, runs.{name}" if self._source else ""
         model = self._catalog.model(run.model, where, self._folder)
+        self._check_own_settings(run, model, where)
         return self._resolve(
             name, run, model, where, (run.proposals and self.named(run.proposals, where)) or None
         )
@@ -113,19 +115,34 @@ class Resolver:
             return self._catalog.dataset(dataset.demo, f"{dataset.source}, demo")
         return dataset
 
+    def _own_settings(self, run: RunDefinition) -> dict[str, Any]:
+        return anchored(run.set | run.profiles.get(self._profile, {}), self._folder or Path.cwd())
+
+    def _check_own_settings(self, run: RunDefinition, model: ModelDefinition, where: str) -> None:
+        own, spec = self._own_settings(run), specify(self._catalog, model, self._profile)
+        sorting.check_known(own, [spec], where)
+        if not run.parts:
+            return
+        implied = {key: part for key, part in spec.parts.items() if key not in run.parts}
+        scopes = ["evaluation", "run", *(["recipe"] if implied or _recipe_name(run, model) else [])]
+        for key in sorted(own.keys() - sorting.known([spec.model_copy(update={"parts": implied})], scopes)):
+            raise InputError(
+                f'{where}: "{key}" would change nothing, since other runs train the parts. '
+                f"Set it in one of them: {', '.join(run.parts.values())}."
+            )
+
     def _resolve(
         self, name: str, run: RunDefinition, model: ModelDefinition, where: str, proposals: Run | None
     ) -> Run:
-        own = anchored(run.set | run.profiles.get(self._profile, {}), self._folder or Path.cwd())
+        own = self._own_settings(run)
         settings = own | self._settings
         # A run's own parameters are what sets its row apart, as in a trunk ablation, so they outrank --set.
         spec = specify(self._catalog, model, self._profile, sorting.for_model(self._settings | own))
-        sorting.check_known(own, [spec], where)
         parts = self._parts(name, run, model, where)
-        origin = "--set" if self._settings else where
+        origin = f'run "{name}" with --set' if self._settings else where
 
         recipe = None
-        if recipe_name := model.own_recipe() if run.recipe is None else run.recipe:
+        if recipe_name := _recipe_name(run, model):
             base = self._catalog.recipe(recipe_name, self._profile, where, self._source)
             fields = sorting.over_recipe(sorting.over_recipe(base.model_dump(), own), self._settings)
             recipe = validated(Recipe, fields, origin)
@@ -144,7 +161,8 @@ class Resolver:
             recipe=recipe,
             evaluation=validated(EvaluationOptions, sorting.for_scope(settings, "evaluation"), origin),
             options=validated(sorting.RunOptions, sorting.for_scope(settings, "run"), origin),
-            deviations=model.deviations + run.deviations,
+            deviations=run.deviations,
+            model_deviations=model.deviations,
             parts=parts,
             proposals=proposals if crops_proposals else None,
             start_from=self.named(run.start_from, where) if run.start_from else None,
@@ -161,10 +179,20 @@ class Resolver:
             part = self._catalog.model(
                 part_name, f"{model.source}, parts", model.source and model.source.parent
             )
-            implied = RunDefinition(model=part_name, dataset=run.dataset, recipe=model.part_recipes.get(key))
+            implied = RunDefinition(
+                model=part_name,
+                dataset=run.dataset,
+                recipe=model.part_recipes.get(key),
+                set=run.set,
+                profiles=run.profiles,
+            )
             proposer = next((earlier for earlier in parts.values() if earlier.proposes), None)
             parts[key] = self._resolve(f"{name}.{key}", implied, part, where, proposer)
         return parts
+
+
+def _recipe_name(run: RunDefinition, model: ModelDefinition) -> str:
+    return model.own_recipe() if run.recipe is None else run.recipe
 
 
 def is_current(catalog: Catalog, paper: Paper, binding: Binding) -> bool:

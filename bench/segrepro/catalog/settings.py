@@ -39,13 +39,19 @@ def check_known(
     settings: Iterable[str], models: Iterable[ModelSpec], where: str, scopes: Iterable[str] = tuple(_SCHEMAS)
 ) -> None:
     """Refuse a key that would change nothing, such as a typo."""
+    keys = known(models, scopes)
+    for key in settings:
+        if key not in keys:
+            raise unknown_name(
+                "setting", key, {each for each in keys if ("." in each) == ("." in key)}, where
+            )
+
+
+def known(models: Iterable[ModelSpec], scopes: Iterable[str]) -> set[str]:
+    """Every key that these models and scopes take, with and without its prefix."""
     names = {scope: set(_SCHEMAS[scope].model_fields) for scope in scopes}
     names["model"] = {name for model in models for name in _parameters(model)}
-    bare = set().union(*names.values())
-    scoped = {f"{scope}.{name}" for scope, fields in names.items() for name in fields}
-    for key in settings:
-        if key not in bare | scoped:
-            raise unknown_name("setting", key, scoped if "." in key else bare, where)
+    return {key for scope, fields in names.items() for name in fields for key in (name, f"{scope}.{name}")}
 
 
 def _parameters(model: ModelSpec) -> set[str]:

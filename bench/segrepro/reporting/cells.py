@@ -209,7 +209,7 @@ def _cell(
         "stand-in" if found.stand_in else "measured",
         published,
         outcome.run,
-        () if found.of_size else outcome.binding.deviations,
+        outcome.binding.size_deviations if found.of_size else outcome.deviations,
         found,
         difference,
         "; ".join(filter(None, [found.stand_in, found.note])),

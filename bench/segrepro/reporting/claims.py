@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal
 
+from segrepro.catalog.catalog import is_path_parameter
 from segrepro.catalog.papers import Claim, Measure, Paper, Side
+from segrepro.catalog.settings import RunOptions
 from segrepro.metrics.scores import METRICS
 from segrepro.reporting.bootstrap import Bootstrap
 from segrepro.reporting.measures import Reading, read
-from segrepro.reporting.outcomes import Absent, Outcome, Outcomes
-from segrepro.reporting.wording import counted
+from segrepro.reporting.outcomes import Absent, Outcome, Outcomes, without_paths
+from segrepro.reporting.wording import counted, grouped
 
 Finding = Literal["supported", "contradicted", "inconclusive", "not tested"]
 
@@ -89,12 +91,22 @@ def _compare(
 
     higher, lower = readings
     finding, evidence = _weigh(higher, lower, ratio, bootstrap)
-    if finding == "contradicted" and quoted and outcomes.profile != "paper":
+    if finding == "contradicted" and quoted and not _is_as_published(runs[0], measured[0]):
         finding, evidence = (
             "inconclusive",
             f"{evidence}; only the paper's recipe can refute a published score",
         )
-    return Comparison(subject, finding, evidence, _basis(runs[0], measured))
+    return Comparison(subject, finding, evidence, _basis(runs, measured))
+
+
+def _is_as_published(outcome: Outcome, reading: Reading) -> bool:
+    binding = outcome.binding
+    if binding.profile != "paper":
+        return False
+    if reading.of_size:
+        return not binding.size_deviations
+    names = (key.rpartition(".")[2] for key in binding.settings)
+    return all(name in RunOptions.model_fields or is_path_parameter(name) for name in names)
 
 
 def _name(side: Side) -> str:
@@ -160,11 +172,20 @@ def _over_seeds(higher: Reading, lower: Reading, ratio: float) -> tuple[float, f
     return fmean(differences) - margin, fmean(differences) + margin
 
 
-def _basis(outcome: Outcome, readings: list[Reading]) -> str:
+def _basis(runs: list[Outcome], readings: list[Reading]) -> str:
     if readings[0].of_size:
-        return "parameter counts, which need no data"
-    protocol = outcome.evaluations[0].protocol
+        changed = dict.fromkeys(reading.note for reading in readings if reading.note)
+        return "; ".join(["parameter counts, which need no data", *changed])
+    protocol = runs[0].evaluations[0].protocol
     data = f"{protocol.dataset}/{protocol.split}, {counted(protocol.images, 'image')}"
     subset = " (a subset, so a stand-in)" if any(reading.stand_in for reading in readings) else ""
     seeds = max(1, min(len(reading.seeds) for reading in readings))
-    return f"{data}{subset}; {outcome.binding.profile} profile; {counted(seeds, 'seed')}"
+    settings = [
+        f"{names} with {' '.join(options)}"
+        for names, options in grouped(
+            (run.run, without_paths(f"--set {key}={value}"))
+            for run in runs
+            for key, value in run.binding.settings.items()
+        )
+    ]
+    return "; ".join([data + subset, f"{runs[0].binding.profile} profile", counted(seeds, "seed"), *settings])

@@ -9,9 +9,13 @@ from segrepro.reporting.document import Grid, Node, Paragraph, Picture, notes
 from segrepro.reporting.grids import KEY, grids
 from segrepro.reporting.outcomes import Outcome
 from segrepro.reporting.server import archive
-from segrepro.reporting.wording import grouped
+from segrepro.reporting.wording import CHANGED_SETTINGS, DEPARTURES, grouped
 
 _EVERY_ROW = "Every row"
+_ASSUMED = (
+    'A value marked "paper" is that of the paper profile, which also fixes what the paper leaves open. '
+    "For its built-in papers, segrepro lists those choices in docs/departures.md."
+)
 
 
 def results(exhibit: Exhibit) -> list[Node]:
@@ -33,10 +37,11 @@ def results(exhibit: Exhibit) -> list[Node]:
             remarks.append((name, f"quoted until you reproduce {exhibit.layout.table.beside}"))
         if any(cell.reading and cell.reading.oracle for cell in cells):
             remarks.append((name, "given each image's true classes, so not ranked with the other results"))
+    uncompared = ", which are not compared with published scores" if exhibit.layout.reproduces else ""
     return [
         *grids(exhibit),
         *notes("Not measured", grouped(gaps, _EVERY_ROW)),
-        *notes("Stand-ins, which are not compared with published scores", grouped(stand_ins, _EVERY_ROW)),
+        *notes(f"Stand-ins{uncompared}", grouped(stand_ins, _EVERY_ROW)),
         *notes("How to read it", grouped(remarks)),
         *_server_steps(exhibit),
     ]
@@ -63,8 +68,11 @@ def body(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
         (name, departure)
         for name, line in named
         if line.finished
-        for departure in ("", *line.finished.binding.deviations)
+        for departure in ("", *line.finished.deviations)
     ]
+    departed = grouped(departures, "Every run")
+    if departed and exhibit.layout.reproduces:
+        departed.append(("", [_ASSUMED]))
     protocols = [(name, protocol) for name, line in named for protocol in _protocols(line)]
     return [
         *opening,
@@ -73,7 +81,7 @@ def body(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
         *shown[grid_count:],
         *notes("Notes", [("", table.notes), *grouped(remarks)]),
         *notes("Errata in the paper", [("", table.errata)]),
-        *notes("Departures from the paper", grouped(departures, "Every run")),
+        *notes(DEPARTURES if exhibit.layout.reproduces else CHANGED_SETTINGS, departed),
         *notes("Protocol", grouped(protocols, "Every run")),
     ]
 

@@ -1,19 +1,24 @@
 """The folder that reports go to. Writing an unchanged report again touches nothing and recomputes little."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from segrepro.files import replacing
+from segrepro.files import read_text, replacing
 
 MEMORY = ".cache.json"
+NOTES = "NOTES.txt"
 
 
 class ReportFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
+        written = read_text(root / NOTES) if (root / NOTES).is_file() else ""
+        self.notes = [" ".join(words) for each in re.split(r"\n\s*\n", written) if (words := each.split())]
+        """The paragraphs that the user wants beside every result, such as where the data came from."""
         self._private = {MEMORY}
         self._earlier: dict[str, Any] = {}
         self._kept: dict[str, Any] = {}

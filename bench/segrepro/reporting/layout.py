@@ -34,6 +34,8 @@ class Layout:
     key: str
     table: Table
     slots: tuple[Slot, ...]
+    reproduces: bool = True
+    """False throughout a user's own study, which cites no paper and quotes no number."""
 
     @property
     def short_name(self) -> str:
@@ -57,7 +59,8 @@ def lay_out(catalog: Catalog, paper: Paper) -> list[Layout]:
                     f'{paper.source}, {layout.name}: the row "{slot.row.label}" has no run and no published '
                     "value. Give it a run, or a value such as published = { mIU = 41.2 }."
                 )
-    return layouts
+    quotes = any(slot.published for layout in layouts for slot in layout.slots)
+    return [replace(layout, reproduces=quotes or bool(paper.citation)) for layout in layouts]
 
 
 def _own_layouts(paper: Paper) -> list[Layout]:

@@ -195,8 +195,16 @@ def _size(outcome: Outcome, what: Measure) -> Reading | Absent:
         return outcome.size
     value, protocol = getattr(outcome.size, what.kind), "float32 parameters of the full-width network"
     spec = ".1f" if what.kind == "size_mib" else ".0f"
+    changed = "; ".join(outcome.binding.size_deviations)
     return Reading(
-        value, protocol, protocol, bounds=(value, value), spec=spec, lower_is_better=True, of_size=True
+        value,
+        protocol,
+        protocol,
+        bounds=(value, value),
+        note=changed and f"counted under --set, {changed}",
+        spec=spec,
+        lower_is_better=True,
+        of_size=True,
     )
 
 

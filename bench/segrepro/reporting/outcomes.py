@@ -56,9 +56,18 @@ class Outcome:
     @property
     def capped(self) -> bool:
         """It stands in for some other reason than that its dataset is a declared subset."""
-        reasons = self.binding.stand_in.split("; ") if self.binding.stand_in else []
-        sampled = any("max_images" in seed.protocol.options for seed in self.evaluations)
-        return sampled or any("subset" not in reason for reason in reasons)
+        return bool(self.binding.stand_in) and not self.binding.only_a_subset
+
+    @property
+    def jobs(self) -> list[JobRecord]:
+        """Those that trained and evaluated it."""
+        return [*(stage.record for stages in self.stages for stage in stages), *self.records]
+
+    @property
+    def deviations(self) -> tuple[str, ...]:
+        """The plan's, and the precision, which the machine chooses once a job runs."""
+        reduced = sorted({record.precision for record in self.jobs} - {"float32"})
+        return (*self.binding.deviations, *(f"{name} arithmetic, on float32 weights" for name in reduced))
 
 
 class Outcomes:
@@ -163,6 +172,7 @@ def portable(binding: Binding) -> Binding:
             "missing": binding.missing and without_paths(binding.missing, data_name).replace("`", '"'),
             "stand_in": binding.stand_in and without_paths(binding.stand_in),
             "deviations": tuple(map(without_paths, binding.deviations)),
+            "size_deviations": tuple(map(without_paths, binding.size_deviations)),
         }
     )
 

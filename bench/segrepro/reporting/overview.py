@@ -9,7 +9,8 @@ from segrepro.markup import csv_text
 from segrepro.reporting.cells import Exhibit
 from segrepro.reporting.claims import Verdict
 from segrepro.reporting.document import Banner, Heading, Node, Paragraph, Text, notes, plain_grid
-from segrepro.reporting.wording import PROFILES, grouped
+from segrepro.reporting.exhibits import finished_runs
+from segrepro.reporting.wording import about_profile, grouped
 
 _HOW_JUDGED = (
     "A claim is supported or contradicted only when its 95% interval over images, and over seeds where "
@@ -25,11 +26,21 @@ class PaperReport:
     verdicts: Sequence[Verdict]
 
 
-def opening(profile: str, title: str) -> list[Node]:
+def remark(profile: str, exhibits: Sequence[Exhibit]) -> str:
+    """What the profile means for these exhibits."""
+    return about_profile(
+        profile,
+        reproduces=any(exhibit.layout.reproduces for exhibit in exhibits),
+        generated=any(run.binding.generated for run in finished_runs(exhibits)),
+    )
+
+
+def opening(profile: str, exhibits: Sequence[Exhibit], title: str, users_notes: Sequence[str]) -> list[Node]:
     """The demo's warning comes before even the title."""
+    said, noted = remark(profile, exhibits), map(Paragraph, users_notes)
     if profile == "demo":
-        return [Banner(PROFILES[profile]), Heading(1, title)]
-    return [Heading(1, title), Paragraph(PROFILES[profile])]
+        return [Banner(said), Heading(1, title), *noted]
+    return [Heading(1, title), Paragraph(said), *noted]
 
 
 def overview(report: PaperReport) -> list[Node]:

@@ -9,8 +9,9 @@ from jinja2 import Environment, StrictUndefined
 
 from segrepro.reporting.curves import HEIGHT, WIDTH, Curve
 from segrepro.reporting.document import Node
+from segrepro.reporting.wording import CHANGED_SETTINGS, DEPARTURES
 
-_FOLDED = ("Not tested", "Departures from the paper", "Protocol", "Hardware and software")
+_FOLDED = ("Not tested", DEPARTURES, CHANGED_SETTINGS, "Protocol", "Hardware and software")
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,10 @@ from segrepro.reporting.grids import grids
 from segrepro.reporting.latex import latex
 from segrepro.reporting.layout import lay_out
 from segrepro.reporting.outcomes import Outcomes
-from segrepro.reporting.overview import PaperReport, claims_csv, opening, overview
+from segrepro.reporting.overview import PaperReport, claims_csv, opening, overview, remark
 from segrepro.reporting.page import Part, page
 from segrepro.reporting.provenance import Provenance, total_seconds
 from segrepro.reporting.server import archive
-from segrepro.reporting.wording import PROFILES
 from segrepro.store.store import Store
 
 _CURVES = "Held-out score (solid, left) and training loss (dashed, right) against training time."
@@ -51,8 +50,8 @@ class Summary:
     def markdown(self, paper: str, exhibit: str) -> str:
         """One exhibit for a terminal: its numbers and gaps, and the file that has the rest."""
         found = self.exhibit(paper, exhibit)
-        remark = "stand-in" if self.profile == "demo" else f"{self.profile} profile"
-        heading = Heading(2, f"{paper}: {found.layout.heading} ({remark})")
+        standing = "stand-in" if self.profile == "demo" else f"{self.profile} profile"
+        heading = Heading(2, f"{paper}: {found.layout.heading} ({standing})")
         return (
             f"{markdown([heading, *results(found)], underline='_{}_')}\nIn full: {self.out / found.path}.md\n"
         )
@@ -87,8 +86,9 @@ def write_reports(
         for paper in _with_other_papers(papers, outcomes, folder)
     ]
     title = f"Results of the {profile} profile"
-    readme = opening(profile, title)
-    parts = [Part(opening(profile, title))]
+    exhibits = [exhibit for report in reports for exhibit in report.exhibits]
+    readme = opening(profile, exhibits, title, folder.notes)
+    parts = [Part(list(readme))]
     for report in reports:
         readme += overview(report)
         parts.append(Part(overview(report)))
@@ -110,7 +110,6 @@ def write_reports(
             if drawn := curves(runs):
                 parts.append(Part([Heading(3, "Training curves"), Paragraph(_CURVES)], curves=drawn))
 
-    exhibits = [exhibit for report in reports for exhibit in report.exhibits]
     summary = Summary(out, profile, exhibits, [verdict for report in reports for verdict in report.verdicts])
     folder.write("README.md", markdown(readme))
     folder.write("results.csv", cells_csv(summary.cells))
@@ -124,19 +123,18 @@ def write_reports(
 
 def _write_exhibit(exhibit: Exhibit, folder: ReportFolder, provenance: Provenance) -> list[Node]:
     layout, picture = exhibit.layout, None
+    users_notes = folder.notes if exhibit.has_results else []
     if isinstance(layout.table, Figure):
         picture = write_figure(exhibit, layout.table, folder)
     else:
-        remark = PROFILES[exhibit.profile]
+        said = " ".join([remark(exhibit.profile, [exhibit]), *users_notes])
         folder.write(f"{exhibit.path}.csv", cells_csv(exhibit.cells()))
-        folder.write(
-            f"{exhibit.path}.tex", latex(layout.table.title or layout.heading, remark, grids(exhibit))
-        )
+        folder.write(f"{exhibit.path}.tex", latex(layout.table.title or layout.heading, said, grids(exhibit)))
     nodes = body(exhibit, picture)
     runs = provenance.describe(finished_runs([exhibit]))
     source_line = Paragraph(". ".join(filter(None, [layout.paper.title, layout.paper.citation])))
     document = [
-        *opening(exhibit.profile, layout.heading),
+        *opening(exhibit.profile, [exhibit], layout.heading, users_notes),
         *([source_line] if source_line.text else []),
         *nodes,
         *([Heading(2, "Runs"), *runs] if runs else []),

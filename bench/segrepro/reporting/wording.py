@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-PROFILES = {
-    "demo": (
-        "Stand-in: the demo profile trains narrow networks briefly, and puts generated data in place of "
-        "the papers' datasets. Its scores reproduce nothing and are not compared with published ones."
-    ),
+DEPARTURES = "Departures from the paper"
+CHANGED_SETTINGS = "Changes to the full settings"
+
+_BESIDE_A_PAPER = {
+    "demo": "Its scores reproduce nothing and are not compared with published ones.",
     "quick": (
         "Quick profile: real data, with smaller networks and short schedules. "
         "It departs from the papers by design, so a difference from them is not a failed replication."
@@ -14,6 +14,20 @@ PROFILES = {
     "fast": "Fast profile: real data and the papers' networks, with a tuned schedule in place of theirs.",
     "paper": "Paper profile: the networks and recipes as published, but for the departures listed.",
 }
+_ALONE = {
+    "demo": "Its scores only try out the set-up: use --profile quick for real ones.",
+    "quick": "Quick profile: smaller networks and short schedules.",
+    "fast": "Fast profile: full-size networks and batched schedules.",
+    "paper": "Paper profile: full-size networks and the longest schedules.",
+}
+
+
+def about_profile(profile: str, *, reproduces: bool, generated: bool) -> str:
+    text = (_BESIDE_A_PAPER if reproduces else _ALONE)[profile]
+    if profile != "demo":
+        return text
+    data = ", and puts generated data in place of real datasets" if generated else ""
+    return f"Stand-in: the demo profile trains narrow networks briefly{data}. {text}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from segrepro.catalog.catalog import Catalog
-from segrepro.catalog.definitions import Profile
-from segrepro.catalog.deviations import deviations
+from segrepro.catalog.catalog import Catalog, is_path_parameter
+from segrepro.catalog.definitions import Profile, Recipe
+from segrepro.catalog.deviations import deviations, network_deviations
 from segrepro.catalog.papers import Paper
 from segrepro.catalog.runs import Resolver, Run
-from segrepro.catalog.settings import check_known
+from segrepro.catalog.settings import check_known, for_model
 from segrepro.catalog.targets import Target
 from segrepro.errors import InputError, MissingDataError
 from segrepro.reporting.layout import lay_out
@@ -92,7 +92,8 @@ def _run_names(target: Target) -> list[str]:
 
 class _PaperPlan:
     def __init__(self, request: Request, planner: Planner, paper: Paper) -> None:
-        lay_out(request.catalog, paper)  # a faulty table is refused now, and not after the training
+        layouts = lay_out(request.catalog, paper)  # a faulty table is refused now, and not after the training
+        self._published = any(layout.reproduces for layout in layouts)
         self._request = request
         self._planner = planner
         self._paper = paper
@@ -105,18 +106,16 @@ class _PaperPlan:
     def bind(self, run: Run) -> Binding:
         scorers = {need.scorer for need in self._needs if need.run == run.name}
         faithful = self._as_published(run)
-        fields: dict[str, Any] = {"deviations": deviations(run, faithful)}
-        if "size" in scorers:
-            classes = faithful.dataset.classes or self._planner.dataset(faithful.dataset).classes
-            fields["size"] = self._planner.size(faithful.model, len(classes)).key
+        fields: dict[str, Any] = {"deviations": deviations(run, faithful, published=self._published)}
         if scorers - {"size"}:
             try:
                 fields |= self._jobs(run, scorers - {"size"})
                 fields["deviations"] += self._data_deviations(run)
-                fields["stand_in"] = self._stand_in(run)
-                fields["generated"] = self._planner.split(run).generated
+                fields |= self._standing(run)
             except MissingDataError as error:
-                fields = {"size": fields.get("size"), "missing": str(error)}
+                fields = {"missing": str(error)}
+        if "size" in scorers:
+            fields |= self._size(run, faithful)
         return Binding(
             paper=self._paper.name,
             run=run.name,
@@ -127,11 +126,25 @@ class _PaperPlan:
             **fields,
         )
 
-    def _as_published(self, run: Run) -> Run:
+    def _as_published(self, run: Run, settings: dict[str, Any] | None = None) -> Run:
+        catalog = self._request.catalog
         try:
-            return self._faithful.named(run.name)
+            return (Resolver(catalog, self._paper, "paper", settings) if settings else self._faithful).named(
+                run.name
+            )
         except InputError:  # a user's recipe need not have a paper form
-            return self._unchanged.named(run.name)
+            return Resolver(catalog, self._paper, self._request.profile, settings).named(run.name)
+
+    def _size(self, run: Run, faithful: Run) -> dict[str, Any]:
+        """Of the paper profile's network, under the same `--set` as the scores beside it."""
+        changed = for_model(self._request.settings).items()
+        settings = {f"model.{name}": value for name, value in changed if not is_path_parameter(name)}
+        model = self._as_published(run, settings).model
+        classes = faithful.dataset.classes or self._planner.dataset(faithful.dataset).classes
+        return {
+            "size": self._planner.size(model, len(classes)).key,
+            "size_deviations": network_deviations(model, faithful.model, published=self._published),
+        }
 
     def _jobs(self, run: Run, scorers: set[str]) -> dict[str, Any]:
         seeds = range(run.options.seed, run.options.seed + self._request.seeds)
@@ -151,27 +164,30 @@ class _PaperPlan:
                 found.append(f"{held} training images are held out for the curve and never trained on")
         return list(dict.fromkeys(found))
 
-    def _stand_in(self, run: Run) -> str | None:
-        """Claims are judged on a stand-in only if each of its reasons is a "subset"."""
+    def _standing(self, run: Run) -> dict[str, Any]:
         scored = self._planner.split(run)
         if scored.generated:
-            return "generated data"
-        reasons = ["the demo profile's narrow networks"] if self._request.profile == "demo" else []
-        images = min(len(scored), run.evaluation.max_images or len(scored))
-        if scored.partial or images < len(scored):
-            reasons.append(f"scored on a subset of {images} images")
-        for stage, unchanged in zip(run.stages(), self._unchanged.named(run.name).stages(), strict=False):
-            if stage.recipe and unchanged.recipe:
+            return {"stand_in": "generated data", "generated": True}
+        subsets, cuts = [], ["the demo profile's narrow networks"] if self._request.profile == "demo" else []
+        if (images := run.evaluation.max_images or len(scored)) < len(scored):
+            cuts.append(f"scored on a subset of {images} images")
+        elif scored.partial:
+            subsets.append(f"scored on a subset of {len(scored)} images")
+        unchanged = {stage.name: stage.recipe for stage in self._unchanged.named(run.name).stages()}
+        for stage in run.stages():
+            if stage.recipe:
                 train = self._planner.split(stage, "train")
-                steps, full = (
-                    stage.recipe.total_steps(len(train)),
-                    unchanged.recipe.scheduled_steps(len(train)),
-                )
                 if train.partial:
-                    reasons.append(f"trained on a subset of {len(train)} images")
-                # Rounding up to whole batches must not make a changed batch size look like a cut.
-                if (steps + 1) * stage.recipe.batch_size <= (full - 1) * unchanged.recipe.batch_size or (
-                    steps < stage.recipe.scheduled_steps(len(train))
-                ):
-                    reasons.append(f"training shortened to {steps} steps")
-        return "; ".join(dict.fromkeys(reasons)) or None
+                    subsets.append(f"trained on a subset of {len(train)} images")
+                if _is_shortened(stage.recipe, unchanged.get(stage.name) or stage.recipe, len(train)):
+                    cuts.append(f"training shortened to {stage.recipe.total_steps(len(train))} steps")
+        reasons = "; ".join(dict.fromkeys([*subsets, *cuts]))
+        return {"stand_in": reasons or None, "only_a_subset": bool(subsets) and not cuts}
+
+
+def _is_shortened(recipe: Recipe, unchanged: Recipe, images: int) -> bool:
+    steps = recipe.total_steps(images)
+    # Neither a larger holdout, nor rounding up to whole batches of another size, is a cut.
+    full = unchanged.model_copy(update={"holdout": recipe.holdout}).scheduled_steps(images)
+    fewer_samples = (steps + 1) * recipe.batch_size <= (full - 1) * unchanged.batch_size
+    return fewer_samples or steps < recipe.scheduled_steps(images)

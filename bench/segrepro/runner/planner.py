@@ -1,6 +1,7 @@
 """Turns resolved runs into jobs, each listed after the jobs it needs."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -51,8 +52,7 @@ class Planner:
                     f'Run "{run.name}" starts from "{run.start_from.name}", which trains nothing.'
                 )
         if run.proposals:
-            proposer = self.train(run.proposals, seed)
-            stages["proposals"] = self._propose(run.proposals, proposer, self.split(run.proposals, "train"))
+            stages["proposals"] = self._propose(run.proposals, seed, run, "train")
         upstream = {role: job.key for role, job in stages.items() if job}
         if run.recipe is None and not upstream:
             return None
@@ -72,7 +72,7 @@ class Planner:
         # A composed model that trains on may move its proposer away from the stored boxes.
         if proposer is run or (proposer and run.recipe is None):
             assert proposer is not None
-            proposals = self._propose(proposer, self.train(proposer, seed), split, run.evaluation.max_images)
+            proposals = self._propose(proposer, seed, run, split.name, run.evaluation.max_images)
         return self.evaluate(run, trained and trained.key, scorers, proposals and proposals.key)
 
     def evaluate(
@@ -97,10 +97,14 @@ class Planner:
         job = Job(kind="size", label=model.name, identity=identity, model=model, classes=classes)
         return self.jobs.setdefault(job.key, job)
 
-    def _propose(self, run: Run, trained: Job | None, split: Split, max_images: int | None = None) -> Job:
+    def _propose(self, proposer: Run, seed: int, user: Run, split: str, max_images: int | None = None) -> Job:
+        """The boxes are for the images of the run that uses them, whatever the proposer was trained on."""
+        trained = self.train(proposer, seed)
+        run = replace(proposer, dataset=user.dataset)
         options = run.evaluation.model_copy(update={"max_images": max_images})
         upstream = {"weights": trained.key} if trained else {}
-        return self._add("propose", run, split, {"max_images": max_images}, upstream, options=options)
+        identity = {"max_images": max_images}
+        return self._add("propose", run, self.split(run, split), identity, upstream, options=options)
 
     def _add(
         self,

@@ -39,8 +39,9 @@ class Protocol(Record):
     def __str__(self) -> str:
         scope = f"{self.images} images" + (" (partial)" if self.partial else "")
         parts = [f"{self.dataset}/{self.split}".strip("/"), scope, f"{self.classes} classes"]
-        options = [f"{name}={value}" for name, value in sorted(self.options.items())]
-        return "; ".join(filter(None, [*parts, f"average={self.average}", *options]))
+        rule = f"average={self.average}" + (" (overridden)" if "average" in self.options else "")
+        options = [f"{name}={value}" for name, value in sorted(self.options.items()) if name != "average"]
+        return "; ".join(filter(None, [*parts, rule, *options]))
 
 
 class _EvaluationHeader(Record):
@@ -163,10 +164,14 @@ class Binding(Record):
     """For each seed, the job that holds the evaluated weights."""
     size: str | None = None
     """The size job of the model at its full width."""
+    size_deviations: tuple[str, ...] = ()
+    """How `--set` changed the network that was counted."""
     missing: str | None = None
     """Which files the run lacks."""
     stand_in: str | None = None
     """Why the result is never compared with a published one."""
+    only_a_subset: bool = False
+    """It stands in for no reason but that its dataset is a declared subset, so it may test a claim."""
     generated: bool = False
     """The data is the demo's, so it supports no verdict."""
     deviations: tuple[str, ...] = ()
