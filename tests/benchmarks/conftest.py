@@ -1,15 +1,35 @@
-"""`versus`: how many times faster than its peers a piece of work is, measured in one run."""
+"""Fixtures that measure one row of docs/speed.md each, and keep it in `benchmark.extra_info`."""
 
 import gc
 import statistics
 import time
+from itertools import zip_longest
 
 import pytest
 import torch
 
+from benchmarking import SMALL, peak_mib, sized
 from segrepro.hardware import Hardware
+from segrepro.profiling.peak import matmul_peak
 
 LEAST_SAMPLE_SECONDS = 0.02
+
+collect_ignore = sized([], ["test_gate.py", "test_profile.py"])  # They assert on nothing but timings.
+_outcomes = {}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes minutes, so `make bench` leaves it out unless asked")
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call" or not report.passed:
+        _outcomes[report.nodeid] = report.outcome
+
+
+def pytest_benchmark_update_json(output_json):
+    """pytest-benchmark does not say which tests failed, and leaves out those that measured nothing."""
+    output_json["outcomes"] = _outcomes
 
 
 def _seconds(work, calls=1):
@@ -27,16 +47,38 @@ def _spread(values):
 
 
 @pytest.fixture
-def versus(benchmark, capsys):
-    """Call once in a test, as `versus(work, ours, peers, target)`. Returns the ratio to the first peer.
+def record(benchmark):
+    """`seconds` are the samples of one call, and `flops` that call's arithmetic."""
+
+    def keep(work, note="", device="cpu", seconds=(), flops=None, **facts):
+        hardware = Hardware.choose(device)
+        facts |= {
+            "work": work,
+            "note": note,
+            "device": device,
+            "hardware": hardware.name,
+            "precision": hardware.precision,
+        }
+        if seconds:
+            facts |= {"rounds": len(seconds), "seconds": _spread(seconds)}
+        if flops:
+            facts |= {"flops": flops, "peak_flops_per_second": matmul_peak(hardware)}
+        benchmark.extra_info.update(facts, torch=str(torch.__version__), rehearsal=SMALL)
+
+    return keep
+
+
+@pytest.fixture
+def versus(benchmark, record):
+    """Call once in a test, as `versus(work, ours, peers, target)`: how many times faster ours is.
 
     Each side runs `warmups` times unmeasured, then the sides alternate. A ratio is a peer's time over
-    ours within one round, so a drift in the machine's speed cancels. Everything is kept in
-    `benchmark.extra_info`, which `--benchmark-json` writes out, in seconds per call. pytest-benchmark's
-    own table shows whole samples, and quick work is repeated to fill one.
+    ours within one round, so a drift in the machine's speed cancels. `target` is the least ratio to the
+    first peer, or a tuple of those to each. Slow peers named in `once` run in the first round alone.
+    pytest-benchmark's own table shows whole samples, and quick work is repeated to fill one.
     """
 
-    def compare(work, ours, peers, target=None, rounds=7, note="", warmups=1, device="auto"):
+    def compare(work, ours, peers, target=None, rounds=5, note="", warmups=1, device="cpu", once=(), **facts):
         calls = {}
         for side in (ours, *peers.values()):
             fastest = min((_seconds(side) for _ in range(warmups)), default=LEAST_SAMPLE_SECONDS)
@@ -49,40 +91,52 @@ def versus(benchmark, capsys):
 
         def time_peers():
             for name, peer in peers.items():
-                peer_seconds[name].append(_seconds(peer, calls[peer]))
+                if not (our_seconds and name in once):
+                    peer_seconds[name].append(_seconds(peer, calls[peer]))
 
         def time_ours():
             our_seconds.append(_seconds(ours, calls[ours]))
 
-        benchmark.pedantic(time_ours, setup=time_peers, rounds=rounds)
+        benchmark.pedantic(time_ours, setup=time_peers, rounds=sized(rounds, 1))
 
-        results = {
-            name: {
+        targets = target if isinstance(target, tuple) else (target,)
+        results = [
+            {
+                "name": name,
+                "target": least,
                 "seconds": _spread(seconds),
-                "ratio": _spread([theirs / own for theirs, own in zip(seconds, our_seconds, strict=True)]),
+                "ratio": _spread([theirs / own for theirs, own in zip(seconds, our_seconds, strict=False)]),
             }
-            for name, seconds in peer_seconds.items()
-        }
-        benchmark.extra_info.update(
-            work=work,
-            note=note,
-            target=target,
-            rounds=len(our_seconds),
-            hardware=Hardware.choose(device).name,
-            torch=str(torch.__version__),
-            seconds=_spread(our_seconds),
-            peers=[{"name": name, **result} for name, result in results.items()],
-        )
-        with capsys.disabled():
-            print(f"\n{work}: {statistics.median(our_seconds) * 1e3:.2f} ms" + (f" ({note})" if note else ""))
-            for name, result in results.items():
-                print(
-                    "  {median:.2f}× ({low:.2f} to {high:.2f})".format(**result["ratio"]),
-                    f"against {name}, {result['seconds']['median'] * 1e3:.2f} ms",
-                )
-        name, first = next(iter(results.items()))
-        ratio = first["ratio"]["median"]
-        assert target is None or ratio >= target, f"{work}: {ratio:.2f}× {name}; the target is {target}×"
-        return ratio
+            for (name, seconds), least in zip_longest(peer_seconds.items(), targets)
+        ]
+        record(work, note, device, our_seconds, peers=results, **facts)
+        for peer in results:
+            ratio, least = peer["ratio"]["median"], peer["target"] or 0
+            assert SMALL or ratio >= least, f"{work}: {ratio:.2f}× {peer['name']}; the target is {least}×"
 
     return compare
+
+
+@pytest.fixture
+def timed(benchmark, record):
+    """`timed(work, call, limit)`: the median time of a call, which must be under `limit` seconds."""
+
+    def measure(work, call, limit=None, rounds=3, **facts):
+        seconds = []
+        benchmark.pedantic(lambda: seconds.append(_seconds(call)), rounds=sized(rounds, 1))
+        record(work, seconds=seconds, limit=limit and f"under {limit} s", **facts)
+        assert SMALL or limit is None or statistics.median(seconds) < limit
+
+    return measure
+
+
+@pytest.fixture
+def lean(benchmark, record):
+    """`lean(work, call, limit_mib)`: the memory that a call adds, beyond `allowed_mib`."""
+
+    def measure(work, call, limit_mib, allowed_mib=0, **facts):
+        added = max(0, benchmark.pedantic(peak_mib, (call,), rounds=1) - allowed_mib)
+        record(work, measured=f"{added:,.0f} MiB", limit=f"under {limit_mib:,} MiB", **facts)
+        assert SMALL or added < limit_mib
+
+    return measure

@@ -5,8 +5,6 @@ The stock loop counts with mmsegmentation's IoUMetric if that is installed, and 
 
 import copy
 import importlib.util
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -15,6 +13,7 @@ from PIL import Image
 from torch.nn import functional as F
 from torchmetrics.classification import MulticlassJaccardIndex
 
+from benchmarking import DEVICES, scene, scenes, sized, write_pairs
 from segrepro.adapters.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import EvaluationOptions
@@ -22,32 +21,12 @@ from segrepro.catalog.models import specify
 from segrepro.evaluation.evaluator import evaluate_split
 from segrepro.evaluation.summary import result
 from segrepro.hardware import Hardware
-from segrepro.protocols import Batch
-from user_folders import opened, save, write
+from segrepro.profiling.flops import count_flops
+from segrepro.protocols import Batch, Prediction
+from user_folders import opened
 
 CLASSES = 150
-COLOURS = np.random.default_rng(0).integers(30, 226, (CLASSES, 3))
 HAS_MMSEG = importlib.util.find_spec("mmseg") is not None
-
-
-def scene(generator, size):
-    """A noisy picture of a few irregular regions, and its labels."""
-    fields = torch.tensor(generator.normal(size=(1, 6, 4, 4)), dtype=torch.float32)
-    regions = F.interpolate(fields, size, mode="bicubic")[0].max(0).indices.numpy()
-    labels = generator.integers(12, size=6).astype(np.uint8)[regions]
-    return COLOURS.astype(np.uint8)[labels] - 30 + generator.integers(
-        60, size=(*size, 3), dtype=np.uint8
-    ), labels
-
-
-def write_scenes(root, count, size):
-    generator = np.random.default_rng(1)
-    for index in range(count):
-        image, labels = scene(generator, size)
-        save(root / f"images/val/{index}.jpg", image)
-        save(root / f"masks/val/{index}.png", labels)
-    write(root / "classes.txt", "\n".join(f"class {index}" for index in range(CLASSES)))
-    return root
 
 
 def briefly_trained(hardware):
@@ -55,10 +34,10 @@ def briefly_trained(hardware):
     torch.manual_seed(0)
     catalog, generator = Catalog(), np.random.default_rng(2)
     model = hardware.place(
-        build(specify(catalog, catalog.model("fcn-plus"), "quick"), CLASSES, pretrained=False)
+        build(specify(catalog, catalog.model("fcn-plus"), sized("quick", "demo")), CLASSES, pretrained=False)
     )
     optimiser = torch.optim.AdamW(model.parameters(), 5e-4)
-    for _ in range(40):
+    for _ in range(sized(40, 20)):
         drawn = zip(*(scene(generator, (96, 96)) for _ in range(4)), strict=True)
         images, labels = (torch.tensor(np.stack(part), device=hardware.device) for part in drawn)
         optimiser.zero_grad()
@@ -91,13 +70,13 @@ def stock_miou(model, root, hardware):
     return 100 * np.nanmean(IoUMetric.total_area_to_metrics(*map(sum, zip(*areas, strict=True)))["IoU"])
 
 
-@pytest.mark.parametrize(
-    ("device", "images", "target"), [("cpu", 6, 2.5), pytest.param("cuda", 256, 4, marks=pytest.mark.cuda)]
-)
-def test_files_to_metrics(versus, benchmark, tmp_path, device, images, target):
+@pytest.mark.parametrize("device", DEVICES)
+def test_files_to_metrics(versus, tmp_path, device):
     tuned, exact = Hardware.choose(device), Hardware.choose(device, "float32")
-    root, model = write_scenes(tmp_path, images, (512, 683)), briefly_trained(tuned)
+    images, size = sized({"cpu": 6, "cuda": 256}[device], 2), sized((512, 683), (128, 171))
+    root, model = write_pairs(tmp_path, scenes(images, size), CLASSES), briefly_trained(tuned)
     stock = copy.deepcopy(model)
+    blank = torch.zeros(1, 3, *size, dtype=torch.uint8, device=device)
 
     def ours():
         return result(evaluate_split(model, opened(root).split("val"), EvaluationOptions(), tuned)).miou
@@ -109,72 +88,67 @@ def test_files_to_metrics(versus, benchmark, tmp_path, device, images, target):
         ours,
         {
             f"{peer}, float32": lambda: stock_miou(stock, root, exact),
-            f"{peer}, {tuned.precision} and channels-last": lambda: stock_miou(stock, root, tuned),
+            f"{peer}, mixed precision": lambda: stock_miou(stock, root, tuned),
         },
-        target=target if tuned.precision != "float32" else 1,
+        target=({"cpu": 2.5, "cuda": 4}[device] if tuned.precision != "float32" else 1, 1),
         rounds=3,
-        note="FCN+ on ResNet-18, briefly trained on generated 683×512 scenes",
+        note=f"FCN+ on ResNet-18, briefly trained; {images} generated {size[1]}×{size[0]} scenes",
         warmups=0,
+        device=device,
+        flops=images * count_flops(lambda: stock.predict(blank)).total,
     )
-    assert benchmark.extra_info["peers"][1]["ratio"]["median"] >= 1
 
 
-MEASURE = """
-import sys, torch
-from pathlib import Path
-from segrepro.catalog.catalog import Catalog
-from segrepro.catalog.definitions import EvaluationOptions
-from segrepro.evaluation.evaluator import evaluate_split
-from segrepro.hardware import Hardware
-from segrepro.protocols import Prediction
-from segrepro.readers.dataset import open_dataset
+class Subsampler:
+    """A model that needs no memory but that of its scores."""
 
-root, stride = Path(sys.argv[1]), int(sys.argv[2])
-options = EvaluationOptions.model_validate_json(sys.argv[3])
-weight, largest = torch.randn(150, 3, 1, 1), [0]
+    def __init__(self, stride):
+        self.stride, self.weight = stride, torch.randn(CLASSES, 3, 1, 1)
 
-class Model:
     def predict(self, images):
-        scores = torch.conv2d(images[..., ::stride, ::stride] / 255, weight)
-        largest[0] = max(largest[0], scores.nbytes)
-        return Prediction({"main": scores})
+        return Prediction(
+            {"main": torch.conv2d(images[..., :: self.stride, :: self.stride] / 255, self.weight)}
+        )
 
-def peak():
-    return int(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]) * 1024
 
-split, before = open_dataset(Catalog().dataset(str(root)), None).split("val"), peak()
-scorers = ["truth-filter", "sweep", "gallery"]
-hardware = Hardware.choose("cpu", "float32")
-evaluate_split(Model(), split, options, hardware, scorers=scorers, folder=root / "out")
-print(peak() - before - largest[0])
-"""
+LARGE = sized((3000, 4000), (90, 120))
+WARP, WINDOW = sized((576, 768), (48, 64)), sized(512, 64)
+# Each has the model's stride, the pixels of its largest input, and the options.
+WAYS = {
+    "plain": (4, np.prod(LARGE), {"boundary": True}),
+    "scales and flips": (
+        4,
+        np.prod(LARGE) * 1.25**2,
+        {"test_scales": (0.75, 1.25), "test_flip": True, "boundary": True},
+    ),
+    "windows at full resolution": (
+        1,
+        WINDOW**2,
+        {"window": WINDOW, "window_stride": WINDOW, "boundary": True},
+    ),
+    "the largest CRF": (8, np.prod(WARP), {"warp": WARP, "crf": True}),
+}
 
 
 @pytest.fixture(scope="module")
 def large_image(tmp_path_factory):
-    return write_scenes(tmp_path_factory.mktemp("large"), 1, (3000, 4000))
+    return write_pairs(tmp_path_factory.mktemp("large"), scenes(1, LARGE), CLASSES)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    ("stride", "options"),
-    [
-        (4, {"boundary": True}),
-        (4, {"test_scales": (0.75, 1.25), "test_flip": True, "boundary": True}),
-        (1, {"window": 512, "window_stride": 512, "boundary": True}),
-        (8, {"warp": (576, 768), "crf": True}),
-    ],
-    ids=["plain", "scales and flips", "windows at full resolution", "the largest CRF"],
-)
-def test_twelve_megapixels_take_under_2_gb_beyond_the_models_scores(benchmark, large_image, stride, options):
-    command = [
-        sys.executable,
-        "-c",
-        MEASURE,
-        large_image,
-        str(stride),
-        EvaluationOptions(**options).model_dump_json(),
-    ]
-    extra_bytes = int(benchmark.pedantic(subprocess.check_output, (command,), rounds=1))
-    benchmark.extra_info["extra_bytes"] = extra_bytes
-    assert extra_bytes < 2e9
+@pytest.mark.long
+@pytest.mark.parametrize("way", WAYS)
+def test_twelve_megapixels_take_under_2_gb_beyond_the_models_scores(lean, large_image, tmp_path, way):
+    stride, pixels, options = WAYS[way]
+    arguments = (
+        opened(large_image).split("val"),
+        EvaluationOptions(**options),
+        Hardware.choose("cpu", "float32"),
+    )
+    scorers = ["truth-filter", "sweep", "gallery"]
+    lean(
+        f"Memory to evaluate 12 megapixels of 150 classes, {way}",
+        lambda: evaluate_split(Subsampler(stride), *arguments, scorers=scorers, folder=tmp_path),
+        2 * 10**9 // 2**20,
+        allowed_mib=4 * CLASSES * pixels / stride**2 / 2**20,
+        note="beyond the model's own scores",
+    )

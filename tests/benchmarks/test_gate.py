@@ -20,6 +20,7 @@ def baseline(tmp_path_factory):
     return profiled(tmp_path_factory.mktemp("gate") / "baseline.json")
 
 
+@pytest.mark.long
 def test_twenty_unchanged_runs_pass(benchmark, baseline, tmp_path):
     results = [profiled(tmp_path / f"{number}.json") for number in range(20)]
     assert benchmark(lambda: [check(path, baseline).failures for path in results]) == [[]] * 20

@@ -8,17 +8,19 @@ import copy
 import pytest
 import torch
 
+from benchmarking import DEVICES, sized
 from oaseg_models import model, photos, plain_oa_seg
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
+from segrepro.profiling.flops import count_flops
 
-SIZE = (375, 500)
+SIZE = sized((375, 500), (72, 96))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_inference(versus, benchmark, device):
+@pytest.mark.parametrize("device", DEVICES)
+def test_inference(versus, device):
     hardware = Hardware.choose(device)
-    stock = model("oa-seg", "paper", classes=21).eval().to(device)
+    stock = model("oa-seg", sized("paper", "demo"), classes=21).eval().to(device)
     tuned = hardware.place(copy.deepcopy(stock))
     image = photos(1, *SIZE).to(device)
 
@@ -33,9 +35,11 @@ def test_inference(versus, benchmark, device):
         with hardware.autocast():
             return plain_oa_seg(tuned, image, torch.channels_last).argmax(dim=0)
 
-    peers = {"a float32 loop over the crops": loop, "the loop in mixed precision, channels last": mixed_loop}
-    target = {"cpu": 2, "cuda": 5}[device] if hardware.precision == "bfloat16" else None
+    peers = {"a float32 loop over the crops": loop, "the loop, mixed precision": mixed_loop}
+    target = {"cpu": 2, "cuda": 5}[device] if hardware.precision == "bfloat16" else 1
     note = f"one 500×375 image, 20 proposals, 21 classes, {hardware.precision}"
     with torch.inference_mode():
-        versus("OA-Seg inference", ours, peers, target, rounds=5, note=note)
-    assert benchmark.extra_info["peers"][1]["ratio"]["median"] >= 1
+        flops = count_flops(ours).total
+        # On a CPU a round takes so long that the median must do without a warm-up of the peers.
+        warmups = int(device == "cuda")
+        versus("OA-Seg inference", ours, peers, (target, 1), 3, note, warmups, device, flops=flops)

@@ -5,13 +5,14 @@ import time
 import numpy as np
 from PIL import Image
 
+from benchmarking import sized
 from segrepro.readers.decode import read_mask
 from user_folders import make_folder, opened, save
 
 
 def test_decoding_masks(versus, tmp_path):
     paths = []
-    for seed in range(50):
+    for seed in range(sized(50, 5)):
         regions = np.random.default_rng(seed).integers(0, 21, (6, 8), np.uint8)
         field = Image.fromarray(regions).resize((500, 375), Image.Resampling.BICUBIC)
         paths.append(save(tmp_path / f"{seed}.png", np.array(field) // 4))
@@ -27,11 +28,11 @@ def test_decoding_masks(versus, tmp_path):
     versus("Decode 50 masks of 500×375", ours, {"Pillow and NumPy": pillow}, target=1.1)
 
 
-def test_reopening_20_000_images(benchmark, tmp_path):
+def test_reopening_20_000_images(timed, tmp_path):
     root = make_folder(tmp_path / "data")
     for sample in (root / "images/train/a.jpg", root / "masks/train/a.png"):
         contents = sample.read_bytes()
-        for n in range(20_000):
+        for n in range(sized(20_000, 20)):
             sample.with_stem(str(n)).write_bytes(contents)
     time.sleep(0.1)
 
@@ -39,5 +40,5 @@ def test_reopening_20_000_images(benchmark, tmp_path):
         return opened(root, cache=tmp_path / "cache").split("train").fingerprint
 
     first = fingerprint()
-    assert benchmark.pedantic(fingerprint, rounds=5) == first
-    assert benchmark.stats["median"] < 1
+    timed("Reopen a dataset of 20,000 images", fingerprint, 1)
+    assert fingerprint() == first

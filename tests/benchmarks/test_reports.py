@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from benchmarking import sized
 from handmade_store import Study
 
-IMAGES, CLASSES = 2000, 60
+IMAGES, CLASSES = sized(2000, 4), 60
 
 
-def test_an_unchanged_report_of_both_papers(benchmark, tmp_path):
+def test_an_unchanged_report_of_both_papers(timed, tmp_path):
     study, generator = Study(tmp_path), np.random.default_rng(0)
     papers = [study.catalog.paper(name) for name in ("holistic", "oaseg")]
     true = generator.integers(50_000, size=(IMAGES, CLASSES)) * (generator.random((IMAGES, CLASSES)) < 0.1)
@@ -16,7 +17,5 @@ def test_an_unchanged_report_of_both_papers(benchmark, tmp_path):
             correct = (true * generator.random(true.shape)).astype(np.int64)
             key = study.evaluation(np.stack([correct, true, true], 1), classes=list(map(str, range(CLASSES))))
             study.bind(run, key, paper=paper, trainings=[[study.trained(*range(10))]])
-    study.report(*papers)
-    summary = benchmark.pedantic(study.report, papers, rounds=3)
-    assert sum(cell.status == "measured" for cell in summary.cells) > 200
-    assert benchmark.stats["median"] < 1
+    assert sum(cell.status == "measured" for cell in study.report(*papers).cells) > 200
+    timed("An unchanged report of both papers", lambda: study.report(*papers), 1, note=f"{IMAGES:,} images")

@@ -1,20 +1,19 @@
 """`segrepro score`, as a whole command, against scripts that do the same work; and the intervals.
 
-SEGREPRO_BENCH_MASKS may name a folder of real PASCAL VOC masks. mmsegmentation is a peer if it is installed.
+The masks are PASCAL VOC's if SEGREPRO_DATA holds them. mmsegmentation is a peer if it is installed.
 """
 
 import importlib.util
 import json
-import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarking import real_split, sized
 from segrepro.metrics.intervals import interval
 from segrepro.readers.palette import palette, write_mask
 
@@ -67,14 +66,14 @@ def voc_like(generator):
 
 
 def folders(root, count):
-    real = sorted(Path(folder).glob("*.png")) if (folder := os.environ.get("SEGREPRO_BENCH_MASKS")) else []
+    real = real_split("voc2012", "val")
     generator, sides = np.random.default_rng(0), [root / "predictions", root / "truths"]
     for index in range(count):
         if index >= DISTINCT:
             for side in sides:
                 shutil.copy(side / f"{index % DISTINCT}.png", side / f"{index}.png")
             continue
-        truth = np.array(Image.open(real[index % len(real)])) if real else voc_like(generator)
+        truth = real.labels(index % len(real)).astype(np.uint8) if real else voc_like(generator)
         prediction = np.roll(np.where(truth == 255, 0, truth), generator.integers(-9, 9, 2), (0, 1))
         for side, mask in zip(sides, (prediction, truth), strict=True):
             write_mask(side / f"{index}.png", mask, palette(21))
@@ -89,8 +88,8 @@ def score(sides):
     return json.loads(python("-m", "segrepro", "score", *sides, "--classes", "21", "--json"))["miou"]
 
 
-def test_five_thousand_pairs(versus, benchmark, tmp_path):
-    sides, note = folders(tmp_path, 5000)
+def test_five_thousand_pairs(versus, tmp_path):
+    sides, note = folders(tmp_path, sized(5000, 20))
     miou = score(sides)
 
     def peer(script):
@@ -104,23 +103,23 @@ def test_five_thousand_pairs(versus, benchmark, tmp_path):
         "score, whole command, 5,000 pairs",
         lambda: score(sides),
         peers,
-        target=2,
+        target=(2,) * len(peers),
+        once=list(peers)[1:],
         rounds=3,
         note=note,
         warmups=0,
     )
-    assert min(peer["ratio"]["median"] for peer in benchmark.extra_info["peers"]) >= 2
 
 
-def test_ten_pairs_take_under_a_second(benchmark, tmp_path):
-    sides, _ = folders(tmp_path, 10)
-    benchmark.pedantic(score, (sides,), rounds=5, warmup_rounds=1)
-    assert benchmark.stats["median"] < 1
+def test_ten_pairs_take_under_a_second(timed, tmp_path):
+    sides, note = folders(tmp_path, 10)
+    score(sides)
+    timed("score, whole command, 10 pairs", lambda: score(sides), 1, note=note)
 
 
 @pytest.mark.parametrize(("images", "classes", "cells"), [(5105, 150, 1), (200, 33, 300)])
-def test_intervals_take_under_a_second(benchmark, images, classes, cells):
+def test_intervals_take_under_a_second(timed, images, classes, cells):
     counts = np.random.default_rng(0).integers(1000, size=(images, 3, classes))
     counts[:, 1:] += counts[:, :1]
-    benchmark.pedantic(lambda: [interval(counts, "miou", "truth") for _ in range(cells)], rounds=3)
-    assert benchmark.stats["median"] < 1
+    work = f"Bootstrap intervals: {cells} of {images:,} images and {classes} classes"
+    timed(work, lambda: [interval(counts, "miou", "truth") for _ in range(sized(cells, 1))], 1)

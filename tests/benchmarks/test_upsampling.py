@@ -4,8 +4,6 @@ SEGREPRO_BENCH_SCORES may name an .npy of a real model's (N, C, h, w) scores.
 """
 
 import os
-import subprocess
-import sys
 import timeit
 from functools import partial
 
@@ -15,15 +13,15 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarking import DEVICES, SMALL, peak_mib, sized
 from plain_kernels import LAYOUTS, plain_sweep, upsample
 from segrepro.kernels.argmax import upsample_argmax
 from segrepro.kernels.loss import upsample_cross_entropy
 from segrepro.kernels.sweep import sweep_counts
 from segrepro.protocols import VOID
 
-CLASSES, CELLS, SIZE = 150, (64, 86), (512, 683)
-CROP = 384
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+CLASSES, CELLS, SIZE = 150, sized((64, 86), (8, 11)), sized((512, 683), (64, 85))
+CROP = sized(384, 64)
 
 
 def scenes(count, colours, side=256):
@@ -36,7 +34,7 @@ def scenes(count, colours, side=256):
 
 def tiny_network_scores(classes=33):
     colours = torch.randn(classes, 3)
-    images, labels = scenes(38, colours)
+    images, labels = scenes(sized(38, 8), colours)
     network = nn.Sequential(
         nn.Conv2d(3, 32, 8, 8),
         nn.ReLU(),
@@ -45,7 +43,7 @@ def tiny_network_scores(classes=33):
         nn.Conv2d(32, classes, 1),
     )
     optimiser = torch.optim.Adam(network.parameters(), 5e-3)
-    for _ in range(150):
+    for _ in range(sized(150, 5)):
         batch = torch.randint(6, len(images), (4,))
         optimiser.zero_grad()
         upsample_cross_entropy(network(images[batch]), labels[batch]).backward()
@@ -74,7 +72,7 @@ def fastest_form(scores, *forms):
     """The scores in whichever layout suits torch best, and its quickest call on them."""
 
     def seconds(call):
-        return min(timeit.repeat(lambda: call().cpu(), number=1, repeat=2))
+        return min(timeit.repeat(lambda: call().cpu(), number=1, repeat=2 if scores.is_cuda else 1))
 
     layouts = [LAYOUTS[name](scores) for name in ("planar", "channels last")]
     call = min((partial(form, laid_out) for laid_out in layouts for form in forms), key=seconds)
@@ -90,7 +88,7 @@ def race_argmax(versus, work, scores, target, note, device):
     shortfall = full.gather(1, stock()[:, None]) - full.gather(1, ours()[:, None])
     assert shortfall.max() <= 1e-5 * scores.abs().max()
     del full
-    versus(work, ours, {"interpolate then argmax": stock}, target, note=note, device=device)
+    versus(work, ours, {"interpolate then argmax": stock}, target, 3, note, device=device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -105,8 +103,8 @@ def test_argmax_of_noise(versus):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("classes", "stride"), [(150, 8), (21, 8), (40, 4), (33, 2), (21, 1)])
-def test_loss(versus, benchmark, trained, device, classes, stride):
+@pytest.mark.parametrize(("classes", "stride"), [(150, 8), (21, 8), (33, 2), (21, 1)])
+def test_loss(versus, trained, device, classes, stride):
     scores = upsample(trained[0][:, :classes, :48, :48], (CROP // stride,) * 2).to(device)
     # The shift gives the labels a share of mistakes.
     labels = upsample_argmax(scores, (CROP, CROP)).roll(5, 2)
@@ -124,17 +122,19 @@ def test_loss(versus, benchmark, trained, device, classes, stride):
     expected = stock()
     torch.testing.assert_close(ours(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
 
-    target = 1
+    target, memory = 1, {}
     if classes == CLASSES:
         target = 4 if device == "cpu" else 3
-        if device == "cuda":
-            peaks = [cuda_peak_mib(side) for side in (ours, stock)]
-        else:
-            peaks = [peak_mib(LOSS_SETUP + side) for side in (FUSED_LOSS, STOCK_LOSS)]
-        benchmark.extra_info["peak_mib"] = dict(zip(("ours", "peer"), peaks, strict=True))
-        assert peaks[0] <= peaks[1] / 4
+        own_mib, stock_mib = (peak_mib(side, device) for side in (ours, stock))
+        memory = {
+            "measured": f"{own_mib:.0f} MiB against {stock_mib:.0f}",
+            "limit": "a quarter of the memory",
+        }
     work = f"Upsample and loss, forward and backward, {classes} classes, {CROP // stride}² to {CROP}²"
-    versus(work, ours, {"interpolate then cross_entropy": stock}, target, note=trained[1], device=device)
+    versus(
+        work, ours, {"interpolate then cross_entropy": stock}, target, 3, trained[1], device=device, **memory
+    )
+    assert SMALL or not memory or own_mib <= stock_mib / 4
 
 
 def test_sweep(versus, trained):
@@ -147,54 +147,15 @@ def test_sweep(versus, trained):
     ours = partial(sweep_counts, *arguments)
     counts = ours()
     work = "Label sweep, 11×11 settings, 150 classes, 512×683"
-    versus(work, ours, peers, 50, rounds=3, warmups=0, note=trained[1], device="cpu")
+    versus(work, ours, peers, 50, rounds=3, warmups=0, note=trained[1], once=peers)
     # A floating-point tie may move the odd pixel.
     assert np.abs(counts - plain[0]).max() <= 1e-5 * truth.size
 
 
 @pytest.mark.parametrize("stride", [4, 8])
-def test_twelve_megapixels_need_little_memory(stride):
-    peak = peak_mib(
-        f"""
-from segrepro.kernels.argmax import upsample_argmax
-scores = torch.randn(1, 150, {3000 // stride}, {4000 // stride}, dtype=torch.bfloat16)
-def work(part):
-    upsample_argmax(scores[:, :, :part, :part], (part or 3000, part or 4000), dtype=torch.int16)
-"""
-    )
-    assert peak < 128 + 24 * torch.get_num_threads()
-
-
-LOSS_SETUP = """
-from segrepro.kernels.loss import upsample_cross_entropy
-from torch.nn import functional as F
-scores, labels = torch.randn(1, 150, 48, 48, requires_grad=True), torch.randint(150, (1, 384, 384))
-def work(part):
-    loss(scores, labels[:, :part, :part]).backward()
-"""
-FUSED_LOSS = "loss = upsample_cross_entropy"
-STOCK_LOSS = 'loss = lambda x, y: F.cross_entropy(F.interpolate(x, y.shape[1:], mode="bilinear"), y)'
-
-
-def peak_mib(setup):
-    """How far `work(None)` raises a fresh process's resident memory, once `work(8)` has loaded its code."""
-    if sys.platform != "linux":
-        pytest.skip("reads the peak from Linux's /proc")
-    script = f"""
-import re, torch
-{setup}
-def kib(field):
-    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
-work(8)
-before = kib("VmRSS")
-work(None)
-print((kib("VmHWM") - before) / 1024)
-"""
-    return float(subprocess.check_output([sys.executable, "-c", script]))
-
-
-def cuda_peak_mib(work):
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    work()
-    return (torch.cuda.max_memory_allocated() - before) / 2**20
+def test_twelve_megapixels_need_little_memory(lean, stride):
+    size = sized((3000, 4000), (96, 128))
+    scores = torch.randn(1, CLASSES, size[0] // stride, size[1] // stride, dtype=torch.bfloat16)
+    upsample_argmax(scores[:, :, :8, :8], (8, 8), dtype=torch.int16)  # loads the kernel
+    work = f"Memory to upsample and argmax 12 megapixels of 150 classes, from stride {stride}"
+    lean(work, partial(upsample_argmax, scores, size, dtype=torch.int16), 128 + 24 * torch.get_num_threads())

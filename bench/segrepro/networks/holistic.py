@@ -24,7 +24,7 @@ def holistic_filter(pixel_logits: Tensor, label_logits: Tensor) -> Tensor:
             "holistic_filter takes (N, C, h, w) pixel logits and (N, C) label logits, "
             f"but was given {tuple(pixel_logits.shape)} and {tuple(label_logits.shape)}."
         )
-    dtype = torch.promote_types(torch.result_type(pixel_logits, label_logits), torch.float32)
+    dtype = torch.promote_types(torch.promote_types(pixel_logits.dtype, label_logits.dtype), torch.float32)
     a, b = pixel_logits.to(dtype), label_logits.to(dtype)[..., None, None]
     # The literal form overflows at a = b = 17. This is −log(e^−a + e^−b + e^−a−b), with the first and
     # last terms gathered so that the whole map takes one logaddexp.

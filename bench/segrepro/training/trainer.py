@@ -1,7 +1,8 @@
 """One optimisation step, and the state that it changes."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,9 +15,15 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError
 from segrepro.hardware import Hardware
-from segrepro.protocols import Batch, Trainable
+from segrepro.protocols import Batch, Proposer, Trainable
+from segrepro.training.allocator import keep_freed_memory
+from segrepro.training.compiled import Compiler, Objective
+
+ENDLESS = sys.maxsize
+"""The steps of a trainer that is only being timed. It leaves compiling to its caller."""
 
 _DROP_FACTOR = 0.1
+_COMPILING_DEVICE = "cuda"
 
 
 def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
@@ -50,6 +57,8 @@ class Trainer:
         self._steps = steps
         self._seed = seed
         self._trunks: list[nn.Module] = model.trunks() if hasattr(model, "trunks") else []
+        self._learnt = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._packed = {name: _packed(weight.detach()) for name, weight in self._learnt.items()}
         self._optimizer = self._build_optimizer()
         self._live = {name: t for name, t in model.state_dict().items() if t.is_floating_point()}
         self._average = {name: t.clone() for name, t in self._live.items()} if recipe.weight_average else {}
@@ -57,26 +66,50 @@ class Trainer:
         if recipe.freeze_norm:
             for norm in _batch_norms(self._trunks):
                 norm.eval()
+        self._objective = partial(total_loss, model)
+        self._compiler: Compiler | None = None
+        # A Proposer samples its anchors, so the shapes inside its step depend on the data.
+        if hardware.device.type == _COMPILING_DEVICE and steps != ENDLESS and not isinstance(model, Proposer):
+            self._compiler = Compiler(self._objective, min(steps, recipe.max_steps or steps))
+        if hardware.device.type == "cpu":
+            keep_freed_memory(self)
 
     def step(self, batch: Batch, step: int) -> Tensor:
         """Update the weights, and return the loss without waiting for the device."""
-        loss = self.forward(batch, step, partial(total_loss, self.model))
-        self.update(loss, step)
-        return loss.detach()
 
-    def forward(self, batch: Batch, step: int, objective: Callable[[Batch], Tensor]) -> Tensor:
+        def differentiate(objective: Objective) -> Tensor:
+            self._forget_gradients()  # A compiled attempt may have failed half-way.
+            loss = self.forward(batch, step, objective)
+            loss.backward()
+            return loss.detach()
+
+        compiler = self._compiler
+        loss = compiler.run(batch, step, differentiate) if compiler else differentiate(self._objective)
+        self._descend(step)
+        return loss
+
+    def forward(self, batch: Batch, step: int, objective: Objective) -> Tensor:
         self._seed_step(step)
         with self._hardware.autocast():
             return objective(batch)
 
     def update(self, loss: Tensor, step: int) -> None:
-        self._set_rate(step)
         loss.backward()
+        self._descend(step)
+
+    def _descend(self, step: int) -> None:
+        self._set_rate(step)
+        for name, weight in self._learnt.items():
+            self._packed[name].grad = None if weight.grad is None else _packed(weight.grad)
         self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._forget_gradients()
         if self._average:
             horizon = max(1.0, min(step + 1, self._recipe.weight_average * self._steps))
             torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), 1 / horizon)
+
+    def _forget_gradients(self) -> None:
+        for name, weight in self._learnt.items():
+            weight.grad = self._packed[name].grad = None
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the weights that the run would deliver now."""
@@ -107,36 +140,32 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         state = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
         state |= {f"average/{name}": tensor for name, tensor in self._average.items()}
-        for name, parameter in self.model.named_parameters():
-            slots = self._optimizer.state.get(parameter, {})
-            state |= {f"optimizer/{name}/{slot}": t for slot, t in slots.items() if t is not None}
+        for name, weight in self._packed.items():
+            slots = self._optimizer.state.get(weight, {})
+            state |= {f"optimizer/{name}/{slot}": _unpacked(t) for slot, t in slots.items() if t is not None}
         return state
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.model.load_state_dict(section(state, "model"))
         _copy(section(state, "average"), self._average)
-        parameters = dict(self.model.named_parameters())
         for path, tensor in section(state, "optimizer").items():
             name, _, slot = path.rpartition("/")
-            parameter = parameters[name]
-            # Fused optimisers walk raw memory, so each buffer needs its parameter's layout.
+            weight = self._packed[name]
+            # Fused optimisers walk raw memory, so each buffer needs its weight's layout.
             like = (
-                torch.empty_like(tensor, device=parameter.device)
-                if slot == "step"
-                else torch.empty_like(parameter)
+                torch.empty_like(tensor, device=weight.device) if slot == "step" else torch.empty_like(weight)
             )
-            self._optimizer.state[parameter][slot] = like.copy_(tensor)
+            self._optimizer.state[weight][slot] = like.copy_(_packed(tensor))
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         recipe = self._recipe
         pretrained = {id(parameter) for trunk in self._trunks for parameter in trunk.parameters()}
-        grouped: dict[tuple[float, float], list[nn.Parameter]] = {}
-        for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad:
-                rate = recipe.lr * (1.0 if id(parameter) in pretrained else recipe.head_lr_factor)
-                rate *= recipe.bias_lr_factor if name.endswith("bias") else 1.0
-                decay = recipe.weight_decay if parameter.dim() > 1 else 0.0
-                grouped.setdefault((rate, decay), []).append(parameter)
+        grouped: dict[tuple[float, float], list[Tensor]] = {}
+        for name, parameter in self._learnt.items():
+            rate = recipe.lr * (1.0 if id(parameter) in pretrained else recipe.head_lr_factor)
+            rate *= recipe.bias_lr_factor if name.endswith("bias") else 1.0
+            decay = recipe.weight_decay if parameter.dim() > 1 else 0.0
+            grouped.setdefault((rate, decay), []).append(self._packed[name])
         groups = [
             {"params": parameters, "full_lr": rate, "weight_decay": decay}
             for (rate, decay), parameters in grouped.items()
@@ -170,6 +199,15 @@ class Trainer:
 def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     prefix = f"{name}/"
     return {path.removeprefix(prefix): tensor for path, tensor in state.items() if path.startswith(prefix)}
+
+
+def _packed(tensor: Tensor) -> Tensor:
+    """A channels-last weight as a contiguous view. The CPU's fused optimisers would copy any other."""
+    return tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 else tensor
+
+
+def _unpacked(tensor: Tensor) -> Tensor:
+    return tensor.permute(0, 3, 1, 2) if tensor.dim() == 4 else tensor
 
 
 def _drop_steps(recipe: Recipe, steps: int) -> list[int]:
