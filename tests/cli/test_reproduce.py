@@ -130,3 +130,11 @@ def test_a_composed_model_trains_its_parts_in_turn(segrepro, tmp_path):
     stages = ["train oa-seg.proposer", "propose oa-seg.proposer", "train oa-seg.segmenter"]
     assert sorted(stages, key=log.index) == stages
     assert json.loads(segrepro("evaluate oa-seg --dataset pets --json").stdout)["images"] == 3
+
+
+@pytest.mark.parametrize("name", ["jobs/*/done.json", "jobs/*/evaluation.npz", "index/*/*/*.json"])
+def test_a_damaged_store_is_named_by_report(segrepro, name):
+    segrepro(f"reproduce {TWO_ROWS}")
+    for path in Path("runs").glob(name):
+        path.write_bytes(path.read_bytes()[:40])
+    assert "is damaged" in segrepro("report", 2).stderr

@@ -259,7 +259,7 @@ DAMAGE = {
     "not an export": lambda root: (root / "store.json").unlink(),
     "no job's key": lambda root: edit(root / "index/demo/tiny/whole.json", EVALUATED, "../../elsewhere"),
     "holds the record of": lambda root: edit(root / "jobs" / TRAINED / "done.json", TRAINED, "0" * 16),
-    "damaged JobRecord": lambda root: write(root / "jobs" / TRAINED / "done.json", "{"),
+    "done.json is damaged": lambda root: write(root / "jobs" / TRAINED / "done.json", "{"),
     f"{TRAINED} is damaged": lambda root: write(root / "jobs" / TRAINED / WEIGHTS),
     "Object arrays": lambda root: np.savez(
         root / "jobs" / EVALUATED / "evaluation.npz", **{"counts/plain": [{}]}

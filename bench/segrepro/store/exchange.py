@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 
 from segrepro.errors import InputError
 from segrepro.files import read_text
-from segrepro.store.inventory import KEY, MARKER, NAMED_KINDS, bound_keys, noticing_damage
+from segrepro.store.inventory import KEY, MARKER, NAMED_KINDS, bound_keys
 from segrepro.store.results import Binding, JobRecord
-from segrepro.store.store import WEIGHTS, Store
+from segrepro.store.store import REDO, WEIGHTS, Store
 
 RECORD = "done.json"
 SERVER_RESULTS = "server-*.json"
@@ -90,11 +90,10 @@ def _checked(root: Path, shown: Path) -> Store:
         )
     try:
         store = Store(root)
-        with noticing_damage(store, _AGAIN):
-            _check(store)
+        _check(store)
     except InputError as error:
         message = str(error).replace("choose another --store", "ask for an export from this version")
-        raise InputError(message.replace(str(root), str(shown))) from error
+        raise InputError(message.replace(REDO, _AGAIN).replace(str(root), str(shown))) from error
     return store
 
 

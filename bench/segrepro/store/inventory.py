@@ -1,12 +1,9 @@
 """The runs that a store holds, and the jobs that each one rests on."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from segrepro.errors import InputError, unknown_name
 from segrepro.store.results import Binding, JobKind
@@ -34,18 +31,6 @@ def existing_store(root: Path) -> Store:
     if not (root / MARKER).is_file():
         raise InputError(f"{root} is not a store: it has no {MARKER}. Name the store with --store.")
     return Store(root)
-
-
-@contextmanager
-def noticing_damage(
-    store: Store, fix: str = "`segrepro reproduce` finds it and redoes it."
-) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        fault = error.errors()[0]
-        detail = " ".join([*map(str, fault["loc"]), fault["msg"]])
-        raise InputError(f"{store.root} has a damaged {error.title} ({detail}). {fix}") from error
 
 
 def bound_keys(binding: Binding) -> tuple[str, ...]:

@@ -1,14 +1,17 @@
 """The store: one folder per job key, and an index from runs to keys."""
 
 import json
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 from urllib.parse import quote, unquote
+from zipfile import BadZipFile
 
 from segrepro.errors import InputError, unknown_name
 from segrepro.files import read_text, write_text
-from segrepro.store.results import Binding, Evaluation, JobKind, JobRecord, Size, Training
+from segrepro.store.results import Binding, Evaluation, JobKind, JobRecord, Record, Size, Training
 
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
@@ -18,6 +21,10 @@ TRAINED_HERE = "trained-here"
 """Marks weights whose definition came from this user, and may name code. It is never exported."""
 
 State = Literal["done", "failed", "pending"]
+
+REDO = "`segrepro reproduce` finds it and redoes it."
+
+Stored = TypeVar("Stored", bound=Record)
 
 _SHORTEST_PREFIX = 4
 
@@ -64,19 +71,20 @@ class Store:
         return read_text(self.folder(key) / "failed.txt")
 
     def record(self, key: str) -> JobRecord:
-        return JobRecord.model_validate_json(read_text(self.folder(key) / "done.json"))
+        return _read(JobRecord, self.folder(key) / "done.json")
 
     def records(self) -> Iterator[JobRecord]:
         return (self.record(key) for key in self.keys() if self.state(key) == "done")
 
     def evaluation(self, key: str) -> Evaluation:
-        return Evaluation.load(self.folder(key))
+        with _noticing_damage(self.folder(key)):
+            return Evaluation.load(self.folder(key))
 
     def training(self, key: str) -> Training:
-        return Training.model_validate(self.record(key).result)
+        return self._result(Training, key)
 
     def size(self, key: str) -> Size:
-        return Size.model_validate(self.record(key).result)
+        return self._result(Size, key)
 
     def bind(self, binding: Binding) -> None:
         path = self._binding_path(binding.profile, binding.paper, binding.run)
@@ -86,11 +94,11 @@ class Store:
 
     def binding(self, profile: str, paper: str, run: str) -> Binding | None:
         path = self._binding_path(profile, paper, run)
-        return Binding.model_validate_json(read_text(path)) if path.exists() else None
+        return _read(Binding, path) if path.exists() else None
 
     def bindings(self) -> list[Binding]:
         paths = sorted(self.root.glob("index/*/*/*.json"))
-        return [Binding.model_validate_json(read_text(path)) for path in paths]
+        return [_read(Binding, path) for path in paths]
 
     def name(self, name: str, kind: JobKind, key: str) -> None:
         """Let users call a job by name. The latest job of each kind keeps it."""
@@ -124,6 +132,11 @@ class Store:
             raise unknown_name(f"{kind} run", reference, names, str(self.root))
         return next(iter(matches.values()))
 
+    def _result(self, schema: type[Stored], key: str) -> Stored:
+        result = self.record(key).result
+        with _noticing_damage(self.folder(key)):
+            return schema.model_validate(result)
+
     def _binding_path(self, profile: str, paper: str, run: str) -> Path:
         return self.root / "index" / _file_name(profile) / _file_name(paper) / f"{_file_name(run)}.json"
 
@@ -137,6 +150,20 @@ class Store:
                 f"{self.root} has store format {found}, and this segrepro reads up to {FORMAT}. "
                 "Upgrade segrepro, or choose another --store."
             )
+
+
+@contextmanager
+def _noticing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, EOFError, FileNotFoundError, BadZipFile, zlib.error) as error:
+        cause = str(error).partition("\n")[0].removesuffix(".")
+        raise InputError(f"{path} is damaged ({cause}). {REDO}") from error
+
+
+def _read(schema: type[Stored], path: Path) -> Stored:
+    with _noticing_damage(path):
+        return schema.model_validate_json(path.read_bytes())
 
 
 def _file_name(name: str) -> str:

@@ -85,8 +85,6 @@ class Batches:
             whole = self._resident[start:end].view(*decoded.sizes[draw.image].tolist(), decoded.depth)
             return whole[draw.top : draw.top + draw.height, columns]
         rows = decoded.rows(draw.image, draw.top, draw.top + draw.height)
-        if rows.shape[1] != decoded.sizes[draw.image, 1]:
-            raise OSError("the file has been cut short")
         window = torch.from_numpy(rows)[:, columns]
         return window.contiguous().pin_memory() if self._device.type == "cuda" else window
 

@@ -51,6 +51,8 @@ class Decoded:
         row_bytes = int(self.sizes[image, 1]) * self.depth
         start = int(self.offsets[image]) + top * row_bytes
         flat = np.fromfile(self.path, np.uint8, (bottom - top) * row_bytes, offset=start)
+        if len(flat) < (bottom - top) * row_bytes:
+            raise OSError("the file has been cut short")
         return flat.reshape(bottom - top, -1, self.depth)
 
     def boxes(self, image: int) -> np.ndarray:

@@ -10,12 +10,12 @@ from segrepro.reporting.wording import counted
 from segrepro.runner.keeping.listing import in_units
 from segrepro.runner.locks import BusyError, locked
 from segrepro.store.housekeeping import Leftover, delete, leftovers
-from segrepro.store.inventory import existing_store, noticing_damage
+from segrepro.store.inventory import existing_store
 
 
 def clean(root: Path, unreferenced: bool, deleting: bool) -> list[Leftover]:
     store = existing_store(root)
-    with ExitStack() as held, noticing_damage(store):
+    with ExitStack() as held:
         try:
             held.enter_context(locked(root / "lock", wait=False))
         except BusyError:

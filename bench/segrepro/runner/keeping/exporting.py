@@ -21,7 +21,6 @@ from segrepro.runner.locks import store_shared
 from segrepro.store.exchange import RECORD, shared_files, write_zip
 from segrepro.store.inventory import (
     StoredRun,
-    noticing_damage,
     runs_called,
     size_bytes,
     stored_runs,
@@ -54,7 +53,7 @@ def export(
         raise InputError(f"--to {to}: an export is a folder or a .zip file. Name one of those.")
     if to.is_symlink() or (to.exists() and (to.is_file() or any(to.iterdir()))):
         raise InputError(f"--to {to} already exists. Delete it, or name another.")
-    with ExitStack() as held, noticing_damage(store):
+    with ExitStack() as held:
         with suppress(OSError):  # nobody can clean a read-only store
             held.enter_context(store_shared(store))
         runs = _chosen(catalog, store, names, profile)

@@ -9,7 +9,7 @@ from segrepro.reporting.wording import counted
 from segrepro.runner.damage import SET_ASIDE
 from segrepro.runner.locks import BusyError, job_locked, store_shared
 from segrepro.store.exchange import opened_export, shared_files
-from segrepro.store.inventory import StoredRun, bound_keys, noticing_damage, stored_runs
+from segrepro.store.inventory import StoredRun, bound_keys, stored_runs
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Store
 
 
@@ -27,7 +27,7 @@ class Imported:
 
 def import_runs(path: Path, store: Store) -> Imported:
     imported = Imported()
-    with opened_export(path) as source, store_shared(store), noticing_damage(store):
+    with opened_export(path) as source, store_shared(store):
         store.create()
         for record in source.records():
             if record.kind != "propose":

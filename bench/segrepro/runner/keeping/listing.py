@@ -13,7 +13,6 @@ from segrepro.runner.logs import LOG
 from segrepro.store.housekeeping import needed_keys
 from segrepro.store.inventory import (
     StoredRun,
-    noticing_damage,
     runs_called,
     size_bytes,
     stored_runs,
@@ -27,28 +26,26 @@ Facts = dict[str, Any]
 
 def list_runs(catalog: Catalog, store: Store) -> list[Facts]:
     """Every run, then each job that no run refers to, under its key."""
-    with noticing_damage(store):
-        needed = needed_keys(store)
-        loose = [StoredRun(key, (key,)) for key in store.keys() if key not in needed]  # noqa: SIM118
-        return [_run(catalog, store, run) | {"referenced": True} for run in stored_runs(store)] + [
-            _run(catalog, store, run) | {"referenced": False} for run in loose
-        ]
+    needed = needed_keys(store)
+    loose = [StoredRun(key, (key,)) for key in store.keys() if key not in needed]  # noqa: SIM118
+    return [_run(catalog, store, run) | {"referenced": True} for run in stored_runs(store)] + [
+        _run(catalog, store, run) | {"referenced": False} for run in loose
+    ]
 
 
 def show_run(catalog: Catalog, store: Store, reference: str) -> Facts:
-    with noticing_damage(store):
-        found = runs_called(store, reference)
-        if not found:
-            raise unknown_run(store, reference)
-        if len(names := dict.fromkeys(run.name for run in found)) > 1:
-            raise InputError(f'"{reference}" could mean any of {", ".join(names)}. Give one in full.')
-        run = found[0]
-        bound = {"command", "settings", "stand_in", "deviations", "missing"}
-        return {
-            **_run(catalog, store, run),
-            **(run.binding.model_dump(include=bound) if run.binding else {}),
-            "jobs": [_job(store, key) for key in with_needs(store, run.keys)],
-        }
+    found = runs_called(store, reference)
+    if not found:
+        raise unknown_run(store, reference)
+    if len(names := dict.fromkeys(run.name for run in found)) > 1:
+        raise InputError(f'"{reference}" could mean any of {", ".join(names)}. Give one in full.')
+    run = found[0]
+    bound = {"command", "settings", "stand_in", "deviations", "missing"}
+    return {
+        **_run(catalog, store, run),
+        **(run.binding.model_dump(include=bound) if run.binding else {}),
+        "jobs": [_job(store, key) for key in with_needs(store, run.keys)],
+    }
 
 
 def describe_runs(runs: Sequence[Facts]) -> str:
