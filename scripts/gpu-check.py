@@ -35,7 +35,7 @@ class Part:
 
 def parts(out: Path, gpu: bool) -> list[Part]:
     pytest = ["-m", "pytest", "--tb=short", "--show-capture=stderr", "-ra", "--continue-on-collection-errors"]
-    on_device = ["-m", "cuda" if gpu else "not cuda and not slow and not long"]
+    marker = "cuda" if gpu else "not cuda"
     tests = ["tests"] if gpu else ["tests/adapters/test_gpu_parity.py", "tests/training/test_loop.py"]
     networks = ["holistic-fcn-plus", "fcn-8s", "light-dcnn"]
     conditions = ["--device=cuda", "--size=384", "--batch-size=16", "--precision=float32", "--precision=auto"]
@@ -45,11 +45,13 @@ def parts(out: Path, gpu: bool) -> list[Part]:
 
     def peers(name: str, seconds: float, *selection: str) -> Part:
         results = f"--benchmark-json={out / name}.json"
-        return Part(name, seconds, [*pytest, *on_device, results, "--benchmark-quiet", *selection])
+        return Part(
+            name, seconds, [*pytest, "-m", f"{marker} and not long", results, "--benchmark-quiet", *selection]
+        )
 
     inference = [f"tests/benchmarks/test_{name}.py" for name in ("upsampling", "crf", "oa_seg", "evaluation")]
     return [
-        Part("tests", 150, [*pytest, *on_device, f"--junitxml={out / 'tests.xml'}", *tests]),
+        Part("tests", 150, [*pytest, "-m", marker, f"--junitxml={out / 'tests.xml'}", *tests]),
         Part(
             "throughput", 70, ["-m", "segrepro", "profile", *networks, "--batch-size=1", *conditions, *places]
         ),
