@@ -73,7 +73,9 @@ class Planner:
         if proposer is run or (proposer and run.recipe is None):
             assert proposer is not None
             proposals = self._propose(proposer, seed, run, split.name, run.evaluation.max_images)
-        return self.evaluate(run, trained and trained.key, scorers, proposals and proposals.key)
+        return self.evaluate(
+            run, trained.key if trained else None, scorers, proposals.key if proposals else None
+        )
 
     def evaluate(
         self, run: Run, weights: str | None, scorers: Iterable[str] = (), proposals: str | None = None
