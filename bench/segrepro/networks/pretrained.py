@@ -106,4 +106,4 @@ def _reading(file: Path, name: str) -> Iterator[None]:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200].rstrip(".:") or type(error).__name__
+    return str(error).strip().partition("\n")[0].partition(". ")[0][:200].rstrip(".:") or type(error).__name__

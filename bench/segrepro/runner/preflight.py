@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from segrepro.adapters.build import build
 from segrepro.errors import InputError
@@ -38,7 +39,7 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
             continue
         checked.add(what)
         if "weights" not in job.upstream:
-            model = build(job.model, job.classes, pretrained=True)
+            model = _built(job)
             if job.recipe:
                 check_trainable(model, job.model.name)
                 split = job.data.open(store)
@@ -49,6 +50,13 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
         if job.kind == "evaluate" and not marker.exists():
             _read_all(job.data.open(store))
             write_text(marker, "")
+
+
+def _built(job: Job) -> Any:
+    try:
+        return build(job.model, job.classes, pretrained=True)
+    except InputError as error:
+        raise InputError(f"{job.label}, with the model {job.model.name}.toml: {error}") from error
 
 
 def _check_resources(store: Store, resources: Resources) -> None:
