@@ -71,6 +71,17 @@ def test_show_finds_a_run_and_its_weights(store, name):
     assert str(store.folder(TRAINED) / WEIGHTS) in runs(store, "show", name)
 
 
+def test_a_run_that_is_trained_again_loses_its_earlier_score(store):
+    def score():
+        return runs(store, "show", "mine", "--json")["miou"]
+
+    store.name("mine", "evaluate", EVALUATED)
+    store.name("mine", "train", TRAINED)
+    assert score() > 0
+    store.name("mine", "train", WHOLE.weights[1])
+    assert score() is None
+
+
 def test_mistakes_get_messages(store):
     assert 'Did you mean "my run"' in runs(store, "show", "my rum", exit_code=2)
     write(store.folder(TRAINED) / "done.json", "{")
@@ -105,6 +116,34 @@ def test_unreferenced_work_goes_only_on_request_and_never_if_needed(store):
     assert keys - set(store.keys()) == {EVALUATED, WHOLE.size}
 
 
+def test_clean_keeps_what_no_job_would_make_again(store):
+    write(store.root / "cache" / "huggingface" / "model.bin")
+    for key, name in ((INTERRUPTED, WEIGHTS), ("e" * 16, "server-plain.json")):
+        store.fail(key, "It failed.")
+        write(store.folder(key) / name)
+    kept = files(store)
+    runs(store, "clean", "--yes")
+    assert files(store) == kept
+
+
+def test_only_a_models_earlier_profiles_are_unreferenced(store):
+    for key in ("a" * 16, "b" * 16):
+        store.finish(store.record(WHOLE.size).model_copy(update={"key": key, "kind": "profile"}))
+        store.name("net", "profile", key)
+    assert f"{'b' * 16} (profile of net) " in runs(store, "list")
+    assert [item["path"] for item in runs(store, "clean", "--unreferenced", "--json")["items"]] == [
+        str(store.folder("a" * 16))
+    ]
+
+
+def test_a_committed_or_copied_store_reads_the_same(store):
+    listed = runs(store, "list", "--json")
+    for name in store.root.glob("names/*/*"):
+        write(name, name.read_text() + "\r\n")
+    write(store.root / "index" / "demo" / "tiny" / "._whole.json", "\0\5\26\7")
+    assert runs(store, "list", "--json") == listed
+
+
 def test_clean_follows_no_link(store, tmp_path):
     outside = tmp_path / "outside"
     write(outside / ".a.1-1.partial")
@@ -112,7 +151,7 @@ def test_clean_follows_no_link(store, tmp_path):
     store.cache("decoded").mkdir(parents=True)
     for link in (
         store.cache("decoded") / "x",
-        store.cache("y"),
+        store.cache("readable"),
         store.folder("e" * 16),
         store.folder(TRAINED) / "z",
     ):
@@ -232,6 +271,16 @@ def test_import_replaces_no_work(store, tmp_path):
     assert files(store) == before
     assert set(imported["in_progress"]) == {INTERRUPTED, "a" * 16}
     assert imported["kept_runs"] == ["tiny:whole@demo", "my run"]
+
+
+def test_import_takes_no_name_from_a_training_here(store, tmp_path):
+    other = Store(shutil.copytree(store.root, tmp_path / "other"))
+    other.bind(WHOLE.model_copy(update={"run": "interrupted"}))
+    store.name("mine", "train", WHOLE.weights[1])
+    other.name("mine", "evaluate", EVALUATED)
+    before = files(store)
+    assert runs(store, "import", other.root, "--json")["kept_runs"] == ["tiny:interrupted@demo", "mine"]
+    assert files(store) == before
 
 
 def test_an_interrupted_import_leaves_no_job_half_done(store, tmp_path, monkeypatch):

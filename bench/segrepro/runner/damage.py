@@ -17,7 +17,7 @@ from segrepro.progress import say
 from segrepro.runner.jobs import Job
 from segrepro.runner.locks import BusyError, job_locked
 from segrepro.store.results import Binding, JobRecord
-from segrepro.store.store import PROPOSALS, WEIGHTS, Store
+from segrepro.store.store import BINDINGS, PROPOSALS, WEIGHTS, Store
 
 SET_ASIDE = "done.damaged"
 """What becomes of the record of a job that must run again."""
@@ -29,7 +29,7 @@ _UNREADABLE = (OSError, EOFError, ValueError, BadZipFile, SafetensorError, Segre
 
 def set_aside_damaged_results(store: Store) -> None:
     """Reports and names read the whole store, so one unreadable result would stop them all."""
-    for path in store.root.glob("index/*/*/*.json"):
+    for path in store.root.glob(BINDINGS):
         if not _is_whole(path, lambda path: Binding.model_validate_json(path.read_bytes())):
             say(f"{path} is damaged, and has been removed. Reproducing its table restores it.")
             path.unlink(missing_ok=True)

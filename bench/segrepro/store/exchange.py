@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 
 from segrepro.errors import InputError
 from segrepro.files import read_text
-from segrepro.store.inventory import KEY, MARKER, NAMED_KINDS, bound_keys
+from segrepro.store.inventory import KEY, NAMED_KINDS, bound_keys
 from segrepro.store.results import Binding, JobRecord
-from segrepro.store.store import REDO, WEIGHTS, Store
+from segrepro.store.store import MARKER, REDO, WEIGHTS, Store
 
 RECORD = "done.json"
 SERVER_RESULTS = "server-*.json"

@@ -4,13 +4,16 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from segrepro.files import PARTIAL_SUFFIX
+from segrepro.store.exchange import SERVER_RESULTS
 from segrepro.store.inventory import KEY, size_bytes, stored_runs, with_needs
-from segrepro.store.store import CHECKPOINT, Store
+from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Cache, Store
 
-_KEPT_OF_A_FAILURE = ("failed.txt", "lock", CHECKPOINT)
-"""Reports quote the reason, and the next attempt resumes from the checkpoint."""
+_HARD_TO_REPLACE = (CHECKPOINT, WEIGHTS, SERVER_RESULTS)
+_KEPT_OF_A_FAILURE = ("failed.txt", "lock", TRAINED_HERE, *_HARD_TO_REPLACE)
+"""Reports quote the reason."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,9 @@ class Leftover:
 
 def leftovers(store: Store, unreferenced: bool) -> list[Leftover]:
     """With `unreferenced`, also the jobs that no run needs, finished or not."""
-    found = [(path, "cache, rebuilt when needed") for path in _inside(store.root / "cache")]
+    # A store may share its folder with the user's own files, and `cache` is a common name.
+    caches = [path for path in _inside(store.root / "cache") if path.name in get_args(Cache)]
+    found = [(path, "cache, rebuilt when needed") for path in caches]
     needed = needed_keys(store)
     for folder in _inside(store.root / "jobs"):
         if folder.is_dir() and KEY.fullmatch(folder.name):
@@ -35,6 +40,7 @@ def leftovers(store: Store, unreferenced: bool) -> list[Leftover]:
 
 def needed_keys(store: Store) -> set[str]:
     needed = set(with_needs(store, (key for run in stored_runs(store) for key in run.keys)))
+    needed |= set(store.names("profile").values())
     # An unfinished job has no record to say which proposals it waits for.
     proposals = [record for record in store.records() if record.kind == "propose"]
     if any(store.state(key) != "done" for key in needed):
@@ -59,11 +65,10 @@ def _of_a_job(store: Store, folder: Path, needed: bool, unreferenced: bool) -> l
         what = f"{store.record(folder.name).label}: finished" if state == "done" else f"{state} job"
         return [(folder, f"{what}, and no run refers to it")]
     if state == "failed":
-        if not needed and not (folder / CHECKPOINT).exists():
+        if not needed and not any(any(folder.glob(pattern)) for pattern in _HARD_TO_REPLACE):
             return [(folder, "failed job")]
-        return [
-            (path, "left by a failed job") for path in _inside(folder) if path.name not in _KEPT_OF_A_FAILURE
-        ]
+        spent = [path for path in _inside(folder) if not any(map(path.match, _KEPT_OF_A_FAILURE))]
+        return [(path, "left by a failed job") for path in spent]
     found = [(path, "partial file") for path in _drafts(folder)]
     if state == "done" and (folder / CHECKPOINT).exists():
         found.append((folder / CHECKPOINT, "checkpoint of a finished job"))

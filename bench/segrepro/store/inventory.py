@@ -7,13 +7,10 @@ from pathlib import Path
 
 from segrepro.errors import InputError, unknown_name
 from segrepro.store.results import Binding, JobKind
-from segrepro.store.store import Store
+from segrepro.store.store import MARKER, SHORTEST_PREFIX, Store
 
-MARKER = "store.json"
 KEY = re.compile(r"[0-9a-f]{16}")
 NAMED_KINDS: tuple[JobKind, ...] = ("train", "evaluate")
-
-_SHORTEST_PREFIX = 4
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def runs_called(store: Store, reference: str) -> list[StoredRun]:
         for run in runs
         if run.binding and reference in (run.binding.run, f"{run.binding.paper}:{run.binding.run}")
     ]
-    if found or len(reference) < _SHORTEST_PREFIX:
+    if found or len(reference) < SHORTEST_PREFIX:
         return found
     keys = [key for key in store.keys() if key.startswith(reference)]  # noqa: SIM118
     if len(keys) > 1:

@@ -14,19 +14,24 @@ from segrepro.files import read_text, write_text
 from segrepro.store.results import Binding, Evaluation, JobKind, JobRecord, Record, Size, Training
 
 FORMAT = 1
+MARKER = "store.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 PROPOSALS = "proposals.npz"
 TRAINED_HERE = "trained-here"
 """Marks weights whose definition came from this user, and may name code. It is never exported."""
 
+BINDINGS = "index/*/*/[!.]*.json"
+"""Hidden files are the system's, such as the `._` copies that macOS leaves on shared drives."""
+
+Cache = Literal["decoded", "fingerprints", "readable"]
 State = Literal["done", "failed", "pending"]
 
 REDO = "`segrepro reproduce` finds it and redoes it."
 
 Stored = TypeVar("Stored", bound=Record)
 
-_SHORTEST_PREFIX = 4
+SHORTEST_PREFIX = 4
 
 
 class Store:
@@ -34,7 +39,7 @@ class Store:
 
     def __init__(self, root: Path) -> None:
         self.root = Path(root)
-        self._marker = self.root / "store.json"
+        self._marker = self.root / MARKER
         if self._marker.exists():
             self._check_format()
 
@@ -45,7 +50,7 @@ class Store:
     def folder(self, key: str) -> Path:
         return self.root / "jobs" / key
 
-    def cache(self, name: str) -> Path:
+    def cache(self, name: Cache) -> Path:
         """A place for what can be rebuilt from the data."""
         return self.root / "cache" / name
 
@@ -97,12 +102,14 @@ class Store:
         return _read(Binding, path) if path.exists() else None
 
     def bindings(self) -> list[Binding]:
-        paths = sorted(self.root.glob("index/*/*/*.json"))
+        paths = sorted(self.root.glob(BINDINGS))
         return [_read(Binding, path) for path in paths]
 
     def name(self, name: str, kind: JobKind, key: str) -> None:
         """Let users call a job by name. The latest job of each kind keeps it."""
-        write_text(self.root / "names" / kind / _file_name(name), key)
+        if kind == "train":
+            self._unname_scores_of_other_weights(name, key)
+        write_text(self._name_path(name, kind), key)
 
     def names(self, kind: JobKind) -> dict[str, str]:
         """What users may call jobs: given names, and `PAPER:RUN@PROFILE` for the runs of papers."""
@@ -111,7 +118,7 @@ class Store:
             for key in {"evaluate": binding.evaluations, "train": binding.weights}.get(kind, ())[:1]:
                 found[f"{binding.paper}:{binding.run}@{binding.profile}"] = key
         given = sorted(self.root.glob(f"names/{kind}/[!.]*"))
-        return found | {unquote(path.name): read_text(path) for path in given}
+        return found | {unquote(path.name): read_text(path).strip() for path in given}
 
     def find(self, reference: str, kind: JobKind) -> str:
         """The finished job that a name, a key, the start of a key or a job's folder refers to."""
@@ -120,7 +127,7 @@ class Store:
             return names[reference]
         matches = {name: key for name, key in names.items() if name.startswith(f"{reference}@")}
         prefix = Path(reference).name
-        if not matches and len(prefix) >= _SHORTEST_PREFIX:
+        if not matches and len(prefix) >= SHORTEST_PREFIX:
             matches = {
                 key: key
                 for key in self.keys()
@@ -136,6 +143,16 @@ class Store:
         result = self.record(key).result
         with _noticing_damage(self.folder(key)):
             return schema.model_validate(result)
+
+    def _unname_scores_of_other_weights(self, name: str, key: str) -> None:
+        """Or a run that was trained again would go on showing its earlier score."""
+        path = self._name_path(name, "evaluate")
+        scored = read_text(path).strip() if path.exists() else None
+        if scored and self.state(scored) == "done" and key not in self.record(scored).needs:
+            path.unlink(missing_ok=True)
+
+    def _name_path(self, name: str, kind: JobKind) -> Path:
+        return self.root / "names" / kind / _file_name(name)
 
     def _binding_path(self, profile: str, paper: str, run: str) -> Path:
         return self.root / "index" / _file_name(profile) / _file_name(paper) / f"{_file_name(run)}.json"

@@ -9,7 +9,7 @@ from segrepro.reporting.wording import counted
 from segrepro.runner.damage import SET_ASIDE
 from segrepro.runner.locks import BusyError, job_locked, store_shared
 from segrepro.store.exchange import opened_export, shared_files
-from segrepro.store.inventory import StoredRun, bound_keys, stored_runs
+from segrepro.store.inventory import NAMED_KINDS, StoredRun, bound_keys, stored_runs, with_needs
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Store
 
 
@@ -22,7 +22,7 @@ class Imported:
     """Keys of jobs that are running here, or have a checkpoint here."""
     runs: list[str] = field(default_factory=list)
     kept_runs: list[str] = field(default_factory=list)
-    """Names that go on referring to this store's own finished work."""
+    """Names that go on referring to this store's own work."""
 
 
 def import_runs(path: Path, store: Store) -> Imported:
@@ -81,19 +81,27 @@ def _import_job(source: Store, store: Store, key: str, imported: Imported) -> No
 
 
 def _refer(store: Store, run: StoredRun) -> bool:
-    """Let the run's name refer to its jobs, unless it names other finished work here."""
+    """Let the run's name refer to its jobs, unless it names other work here, finished or under way."""
     if new := run.binding:
         own = store.binding(new.profile, new.paper, new.run)
         if own and bound_keys(own) == run.keys:
             return True
         if own and any(store.state(key) == "done" for key in (*own.weights, *own.evaluations)):
             return False
+        if own and any(_holds_training(store, key) for key in {*bound_keys(own)} - {*run.keys}):
+            return False
         store.bind(new)
         return True
-    for kind, key in run.named:
-        own_key = store.names(kind).get(run.name, key)
-        if own_key != key and store.state(own_key) == "done":
+    # Of every kind, or one name could stand for these weights and the scores of others.
+    theirs = with_needs(store, run.keys)
+    for kind in NAMED_KINDS:
+        own_key = store.names(kind).get(run.name)
+        if own_key and own_key not in theirs and store.state(own_key) == "done":
             return False
     for kind, key in run.named:
         store.name(run.name, kind, key)
     return True
+
+
+def _holds_training(store: Store, key: str) -> bool:
+    return any((store.folder(key) / name).exists() for name in (CHECKPOINT, WEIGHTS))

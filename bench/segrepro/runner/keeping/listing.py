@@ -25,10 +25,11 @@ Facts = dict[str, Any]
 
 
 def list_runs(catalog: Catalog, store: Store) -> list[Facts]:
-    """Every run, then each job that no run refers to, under its key."""
+    """Every run and each model's latest profile, then each job that no run refers to, under its key."""
     needed = needed_keys(store)
     loose = [StoredRun(key, (key,)) for key in store.keys() if key not in needed]  # noqa: SIM118
-    return [_run(catalog, store, run) | {"referenced": True} for run in stored_runs(store)] + [
+    timed = [StoredRun(f"{key} (profile of {name})", (key,)) for name, key in store.names("profile").items()]
+    return [_run(catalog, store, run) | {"referenced": True} for run in [*stored_runs(store), *timed]] + [
         _run(catalog, store, run) | {"referenced": False} for run in loose
     ]
 
