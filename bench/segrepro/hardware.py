@@ -1,6 +1,8 @@
 """The device that a job runs on, and the fastest precision that it supports."""
 
+import gc
 import platform
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,16 +56,39 @@ class Hardware:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
 
+    def release_memory(self) -> None:
+        """Free what earlier work left. A GPU counts torch's cache as memory in use."""
+        gc.collect()
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+
+def usable_gpus() -> int:
+    """`device_count` alone also counts GPUs whose driver is too old for this build of torch."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
 
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
+        name = "cuda" if usable_gpus() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    if not (match := re.fullmatch(r"cuda(?::(0|[1-9][0-9]*))?", name)):
         raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:0"])
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"--device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
+    if int(match[1] or 0) >= usable_gpus():
+        raise InputError(f"--device {name}: {_why_no_gpu()}, or use --device cpu.")
     return torch.device(name)
+
+
+def _why_no_gpu() -> str:
+    if count := usable_gpus():
+        return f"torch sees {count} GPUs, numbered from 0. Name one of them"
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA. Install a build that has it"
+    return (
+        f"torch {torch.__version__} finds no GPU that it can use. Check CUDA_VISIBLE_DEVICES, and that "
+        f"nvidia-smi shows a driver for CUDA {torch.version.cuda}"
+    )
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -74,6 +74,14 @@ def test_accepting_replaces_the_baseline_and_says_what_got_weaker(tmp_path):
     assert "seed spread" in ran.stdout
 
 
+def test_a_wide_tolerance_is_told_when_it_is_accepted_and_when_it_passes(tmp_path):
+    # With five seeds, eight deviations: 8 × 2 × √(1/5 + 1) points.
+    scattered, steady = [cell(58, 58, 60, 62, 62)], [cell(60, 60, 60.25, 60.5, 60.5)]
+    assert "FCN+ / mIU by 17.5." in check(tmp_path, scattered, "--accept").stdout
+    assert "seeds disagree" not in check(tmp_path, steady, "--accept").stdout
+    assert " 17.5" in check(tmp_path, [cell(45, trained="there")], baseline=scattered).stdout
+
+
 @pytest.mark.parametrize(
     "results",
     [
@@ -148,6 +156,16 @@ def test_faults_planted_in_a_reproduction(tmp_path, monkeypatch, fault, words):
         "check", tmp_path / "results.csv", "--baseline", FIXTURE / "results.csv", exit_code=int(bool(fault))
     )
     assert words in ran.output
+
+
+def test_a_run_and_a_copy_of_its_weights_are_the_same_weights(tmp_path):
+    store = shutil.copytree(FIXTURE / "store", tmp_path / "store")
+    shared = *CATALOG, "--store", store, "--json"
+    jobs = json.loads(segrepro("runs", "show", "my run", *shared).stdout)["jobs"]
+    copy = shutil.copy(jobs[0]["weights"], tmp_path)
+    for name, model in (("old", "my run"), ("new", copy)):
+        (tmp_path / name).write_text(segrepro("evaluate", model, "--dataset", "tiny", *shared).stdout)
+    assert "the same weights" in segrepro("check", tmp_path / "new", "--baseline", tmp_path / "old").stdout
 
 
 def test_a_broken_holistic_filter_fails_on_the_same_weights(tmp_path, monkeypatch):

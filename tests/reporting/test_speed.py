@@ -164,3 +164,9 @@ def test_files_keep_names_as_text_and_say_what_broke(study):
 )
 def test_figures_have_three_digits(value, text):
     assert speed.figure(value) == text
+
+
+def test_a_note_is_said_of_all_only_if_every_row_has_it():
+    noted = [row(name, notes=["No training."]) for name in "ab"]
+    assert "- All: No training." in speed.tables(noted)
+    assert "- a, b: No training." in speed.tables([*noted, row("c")])

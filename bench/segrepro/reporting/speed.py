@@ -106,9 +106,8 @@ def tables(rows: Sequence[Row]) -> str:
     for title, columns in sections.items():
         if table := _table(rows, varied, columns):
             parts += [f"## {title}", table]
-    notes = [(label(row, rows), note) for row in rows for note in _notes(row)]
-    if notes:
-        lines = (escape_markdown(f"{who}: {' '.join(what)}") for who, what in grouped(notes, "All"))
+    if notes := grouped(((label(row, rows), _note(row)) for row in rows), "All"):
+        lines = (escape_markdown(f"{who}: {' '.join(what)}") for who, what in notes)
         parts += ["## Notes", "\n".join(f"- {line}" for line in lines)]
     return "\n\n".join([str(escape_markdown(parts[0])), *parts[1:]]).strip()
 
@@ -195,6 +194,6 @@ def _brief(row: Row) -> str:
     return row.status.partition(":")[0]
 
 
-def _notes(row: Row) -> list[str]:
+def _note(row: Row) -> str:
     status = [] if row.status == OK else [f"{row.status[0].upper()}{row.status[1:].rstrip('.')}."]
-    return [" ".join([*status, *row.notes])] if status or row.notes else []
+    return " ".join([*status, *row.notes])

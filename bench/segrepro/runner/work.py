@@ -48,8 +48,10 @@ class Work:
         return self.job.recipe is not None or self.job.kind == "evaluate"
 
     def run(self) -> dict[str, Any]:
-        if self.hardware.device.type == "cuda" and self.hardware.device.index is not None:
-            torch.cuda.set_device(self.hardware.device)  # Triton launches on the current device
+        if (device := self.hardware.device).type == "cuda":
+            if device.index is not None:
+                torch.cuda.set_device(device)  # an adapter's own `.cuda()` means the current one
+            self.hardware.release_memory()
         kinds: dict[JobKind, Callable[[], dict[str, Any]]] = {
             "train": self._train,
             "propose": self._propose,
@@ -140,7 +142,8 @@ class Work:
         The prefix keeps a spreadsheet from reading it as a number.
         """
         key = self.job.upstream.get("weights")
-        return "w-" + (file_digest(self._weights(key)) if key else digest(self.job.identity["model"]))
+        path = self._weights(key) if key else self.job.model.weights
+        return "w-" + (file_digest(path) if path else digest(self.job.identity["model"]))
 
     def _size(self) -> dict[str, Any]:
         size = size_without_weights(self.job.model, self.job.classes)

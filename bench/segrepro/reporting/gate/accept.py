@@ -4,11 +4,14 @@ from pathlib import Path
 
 from segrepro.errors import InputError
 from segrepro.files import read_text, write_text
+from segrepro.reporting.gate.accuracy import Spread
 from segrepro.reporting.gate.entries import Entry
 from segrepro.reporting.gate.judge import require_sound
 from segrepro.reporting.gate.sources import read_results
 from segrepro.reporting.gate.speed import was_busy
 from segrepro.reporting.wording import counted
+
+_WIDE_POINTS = 5
 
 
 def accept(results: Path, baseline: Path) -> list[str]:
@@ -25,7 +28,23 @@ def accept(results: Path, baseline: Path) -> list[str]:
         notes.append("The old baseline had a seed spread, and this one has none: run `reproduce --seeds 5`.")
     if any(map(was_busy, kept.values())):
         notes.append("The machine was busy, so these timings may hide a slowdown: profile on a quiet one.")
-    return notes
+    return notes + _loosely_held(list(kept.values()))
+
+
+def _loosely_held(entries: list[Entry]) -> list[str]:
+    spread = Spread(entries)
+    allowed = {
+        each.name: (spread.tolerance(each, 1) or 0) / each.point for each in entries if each.kind == "score"
+    }
+    wide = {name: points for name, points in allowed.items() if points > _WIDE_POINTS}
+    if not wide:
+        return []
+    widest = max(wide, key=wide.__getitem__)
+    return [
+        f"The seeds disagree, so after retraining, {counted(len(wide), 'score')} may fall by over "
+        f"{_WIDE_POINTS} points and pass: {widest} by {wide[widest]:.1f}. "
+        "To catch smaller faults, also gate `evaluate` on fixed weights."
+    ]
 
 
 def _gated(baseline: Path) -> list[Entry]:

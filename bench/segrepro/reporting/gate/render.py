@@ -24,7 +24,7 @@ def headline(gate: Gate) -> str:
     first = gate.failures[0]
     if first.kind is None:
         return first.reason if first.verdict == "bad input" else f"Not comparable: {first.reason}."
-    return f"Failed: {_tally(gate)}. The first is {first.name}: {_explained(first)}."
+    return f"Failed: {_tally(gate)}. The first is {first.name}: {_explained(first).rstrip('.')}."
 
 
 def markdown(gate: Gate) -> str:
@@ -39,9 +39,7 @@ def markdown(gate: Gate) -> str:
             "If the change is intended, run the same command with `--accept`, and commit the baseline."
         )
     if passed := gate.having("passed"):
-        rules = Counter((finding.kind, finding.reason) for finding in passed)
-        rows = [(kind, reason, count) for (kind, reason), count in rules.items()]
-        parts += ["### Passed", markdown_table(("Kind", "Rule", "Results"), rows)]
+        parts += ["### Passed", _rules(passed)]
     for title, findings in {"Not compared": gate.having("not compared"), "New": gate.having("new")}.items():
         if findings:
             summary = f"<details><summary>{title}: {counted(len(findings), 'result')}</summary>"
@@ -84,6 +82,18 @@ def _tally(gate: Gate) -> str:
     )
 
 
+def _rules(passed: list[Finding]) -> str:
+    """A pass means only as much as its tolerance allows, so the widest is shown."""
+    rules: dict[tuple[str | None, str], list[Finding]] = {}
+    for finding in passed:
+        rules.setdefault((finding.kind, finding.reason), []).append(finding)
+    rows = []
+    for (kind, reason), findings in rules.items():
+        allowed = [each.tolerance for each in findings if each.tolerance is not None and kind != "size"]
+        rows.append((kind, reason, len(findings), _number(max(allowed, default=None))))
+    return markdown_table(("Kind", "Rule", "Results", "Widest change allowed"), rows)
+
+
 def _table(findings: list[Finding]) -> str:
     rows = [
         (each.name, *map(_number, (each.baseline, each.value, each.tolerance)), each.verdict, each.reason)
@@ -95,7 +105,7 @@ def _table(findings: list[Finding]) -> str:
 
 
 def _explained(finding: Finding) -> str:
-    if finding.baseline is None or finding.value is None:
+    if finding.baseline is None or finding.value is None or finding.verdict == "not comparable":
         return finding.reason
     allowed = "" if finding.tolerance is None else f", with {_number(finding.tolerance)} allowed"
     return f"{finding.reason}; {_number(finding.baseline)} became {_number(finding.value)}{allowed}"
