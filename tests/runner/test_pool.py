@@ -8,12 +8,14 @@ from rich.console import Console
 
 from forked import is_gone, wait_until
 from segrepro.catalog.models import ModelSpec
-from segrepro.errors import InputError
+from segrepro.errors import InputError, SegreproError
+from segrepro.runner import devices, execute, pool
 from segrepro.runner.devices import listed_devices
 from segrepro.runner.jobs import Job
 from segrepro.runner.logs import LOG, copied_to_log
 from segrepro.runner.schedule import Schedule
 from segrepro.runner.status import table
+from segrepro.runner.worker import Resources
 from segrepro.store.store import Store
 
 
@@ -76,14 +78,48 @@ def test_no_worker_outlives_a_command_that_is_killed(project):
 
 def test_auto_lists_every_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert listed_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
     assert listed_devices("cuda:2, cuda:0") == ["cuda:2", "cuda:0"]
     with pytest.raises(InputError, match="torch sees 3 GPUs"):
         listed_devices("cuda:0,cuda:3")
-    with pytest.raises(InputError, match='unknown device "1"'):
-        listed_devices("cuda:0,1")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    for name in ("1", "cuda:", "cuda:01"):
+        with pytest.raises(InputError, match=f'unknown device "{name}"'):
+            listed_devices(f"cuda:0,{name}")
+
+
+@pytest.mark.parametrize(("built", "cause"), [(True, "nvidia-smi"), (False, "built without CUDA")])
+def test_a_gpu_that_torch_counts_and_cannot_use_is_not_chosen(monkeypatch, built, cause):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(built))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
     assert listed_devices("auto") == ["cpu"]
+    with pytest.raises(InputError, match=cause):
+        listed_devices("cuda")
+
+
+@pytest.mark.parametrize("spoilt", [False, True])
+def test_jobs_leave_a_process_whose_gpu_a_failure_has_spoilt(tmp_path, monkeypatch, spoilt):
+    places = {}
+
+    def run_here(job, _store, _resources):
+        places[job.key] = "here"
+        raise SegreproError("device-side assert triggered")
+
+    def synchronize(_device):
+        if spoilt:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def run_on_workers(schedule, _resources, names):
+        places.update(dict.fromkeys(schedule.waiting, names))
+
+    monkeypatch.setattr(execute, "run_job", run_here)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(devices, "listed_devices", lambda _text: ["cuda:0"])
+    monkeypatch.setattr(pool, "run_on_workers", run_on_workers)
+    jobs = {each.key: each for each in (job("first"), job("second"))}
+    execute.execute(jobs, Store(tmp_path), Resources())
+    assert list(places.values()) == ["here", ["cuda:0"] if spoilt else "here"]
 
 
 def test_a_chain_of_jobs_takes_one_device_and_a_fork_two(tmp_path):

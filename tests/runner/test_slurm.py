@@ -14,6 +14,10 @@ from click.testing import CliRunner
 
 from forked import wait_until
 from segrepro.cli.request import with_resources
+from segrepro.runner import slurm
+from segrepro.runner.schedule import Schedule
+from segrepro.runner.worker import Resources, SlurmOptions
+from segrepro.store.store import Store
 
 pytest.importorskip("submitit")
 import local_slurm
@@ -81,6 +85,14 @@ def test_a_cancelled_job_fails_its_cells_and_is_submitted_again(project, submit)
     flags = ["partition=long", "gres=gpu:a100:1", "mem=32G", "time=2160", "account=vision", "requeue"]
     assert {f"#SBATCH --{flag}" for flag in flags} <= set(script)
     assert "gres" not in again["additional_parameters"]
+
+
+@pytest.mark.parametrize(("gpus", "device"), [(None, "cuda"), ("a100:1", "cuda"), ("0", "auto")])
+def test_a_job_that_was_given_a_gpu_never_falls_back_to_the_cpu(tmp_path, monkeypatch, gpus, device):
+    sent, options = [], SlurmOptions(gpus=gpus)
+    monkeypatch.setattr(slurm, "_submit_missing", lambda _, resources, __: sent.append(resources.device))
+    slurm.run_on_slurm(Schedule({}, Store(tmp_path)), Resources(slurm=options), options)
+    assert sent == [device]
 
 
 def test_without_slurm_nothing_is_recorded(project):

@@ -1,6 +1,5 @@
 """Profiles one model: a row for each combination of conditions."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -144,8 +143,7 @@ class _Measurement:
             if "train" in measures:
                 with self._guarded("Training"):
                     self._train(work)
-        gc.collect()
-        torch.cuda.empty_cache()
+        self._hardware.release_memory()
 
     def fields(self) -> dict[str, Any]:
         samples, case = {}, self._case

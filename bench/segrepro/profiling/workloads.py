@@ -1,7 +1,6 @@
 """The three things that are timed, each as an iteration over one batch, made of the harness's own parts."""
 
 import inspect
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -25,13 +24,13 @@ from segrepro.training.batches import Batches
 from segrepro.training.decoded import Decoded
 from segrepro.training.loop import needs_objects
 from segrepro.training.sampling import Sampler
-from segrepro.training.trainer import Trainer
+from segrepro.training.trainer import ENDLESS, Trainer
 
 DATA = "data"
 """The stage in which the model has nothing to work on."""
 
 _ENTRY_POINTS = ("predict", "predict_knowing", "propose", "losses")
-_ENDLESS = range(sys.maxsize)
+_ENDLESS = range(ENDLESS)
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Workloads:
         data = Batches(decoded, sampler, self.hardware.device, boxes=isinstance(self.model, Proposer))
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         modes = {layer: layer.training for layer in self.model.modules()}
-        trainer, steps = Trainer(self.model, recipe, self.hardware, len(_ENDLESS)), count()
+        trainer, steps = Trainer(self.model, recipe, self.hardware, ENDLESS), count()
 
         def iteration() -> Iterator[str]:
             batch = next(stream)

@@ -65,7 +65,7 @@ def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[st
     devices = listed_devices(resources.device)[: schedule.width]
     if len(devices) == 1:
         _run_here(schedule, replace(resources, device=devices[0]))
-    else:
+    if schedule.unfinished:
         from segrepro.runner.pool import run_on_workers
 
         run_on_workers(schedule, resources, devices)
@@ -73,6 +73,9 @@ def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[st
 
 
 def _run_here(schedule: Schedule, resources: Resources) -> None:
+    """Stops early if a job spoils the GPU for this process. A worker can still run the others."""
+    from segrepro.runner.devices import is_spoilt
+
     while schedule.unfinished:
         if (job := schedule.next()) is None:
             time.sleep(_RETRY_SECONDS if schedule.unfinished else 0)
@@ -84,5 +87,7 @@ def _run_here(schedule: Schedule, resources: Resources) -> None:
             if isinstance(error, DiskFullError) or (resources.ranks and resources.ranks.lost):
                 raise
             schedule.end(job, error)
+            if not resources.ranks and is_spoilt(resources.device):
+                return
         else:
             schedule.end(job, None)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from segrepro.errors import InputError, SegreproError
@@ -52,6 +52,9 @@ def check_slurm(store: Store, options: SlurmOptions) -> None:
 
 def run_on_slurm(schedule: Schedule, resources: Resources, options: SlurmOptions) -> None:
     store = schedule.store
+    if resources.device == "auto" and _gpus(resources, options):
+        # On a node whose GPU is broken, `auto` would spend the whole allocation on its CPUs.
+        resources = replace(resources, device="cuda")
     for job in [job for job in schedule.jobs.values() if job.kind == "size"]:
         _count_here(job, schedule)
     try:
@@ -111,12 +114,16 @@ def _submit_missing(schedule: Schedule, resources: Resources, options: SlurmOpti
     return ids
 
 
+def _gpus(resources: Resources, options: SlurmOptions) -> str | None:
+    gpus = options.gpus or ("0" if resources.device == "cpu" else "1")
+    return None if gpus.rpartition(":")[2] == "0" else gpus
+
+
 def _parameters(
     job: Job, store: Store, resources: Resources, options: SlurmOptions, after: list[str]
 ) -> dict[str, Any]:
-    gpus = options.gpus or ("0" if resources.device == "cpu" else "1")
     flags: dict[str, str | bool] = {"requeue": True, "kill-on-invalid-dep": "yes"}
-    if gpus.rpartition(":")[2] != "0":
+    if gpus := _gpus(resources, options):
         flags["gres"] = f"gpu:{gpus}"
     if options.memory:
         flags["mem"] = options.memory
