@@ -73,7 +73,7 @@ def stock_miou(model, root, hardware):
 @pytest.mark.parametrize("device", DEVICES)
 def test_files_to_metrics(versus, tmp_path, device):
     tuned, exact = Hardware.choose(device), Hardware.choose(device, "float32")
-    images, size = sized({"cpu": 6, "cuda": 256}[device], 2), sized((512, 683), (128, 171))
+    images, size = sized({"cpu": 12, "cuda": 256}[device], 2), sized((512, 683), (128, 171))
     root, model = write_pairs(tmp_path, scenes(images, size), CLASSES), briefly_trained(tuned)
     stock = copy.deepcopy(model)
     blank = torch.zeros(1, 3, *size, dtype=torch.uint8, device=device)

@@ -5,17 +5,23 @@ import time
 import numpy as np
 from PIL import Image
 
-from benchmarking import sized
+from benchmarking import real_split, sized
 from segrepro.readers.decode import read_mask
 from user_folders import make_folder, opened, save
 
 
+def generated_mask(folder, seed):
+    regions = np.random.default_rng(seed).integers(0, 21, (6, 8), np.uint8)
+    field = Image.fromarray(regions).resize((500, 375), Image.Resampling.BICUBIC)
+    return save(folder / f"{seed}.png", np.array(field) // 4)
+
+
 def test_decoding_masks(versus, tmp_path):
-    paths = []
-    for seed in range(sized(50, 5)):
-        regions = np.random.default_rng(seed).integers(0, 21, (6, 8), np.uint8)
-        field = Image.fromarray(regions).resize((500, 375), Image.Resampling.BICUBIC)
-        paths.append(save(tmp_path / f"{seed}.png", np.array(field) // 4))
+    count = sized(50, 5)
+    if voc := real_split("voc2012", "val"):
+        paths = [voc.dataset.reader.mask_path("val", image_id) for image_id in voc.ids[:count]]
+    else:
+        paths = [generated_mask(tmp_path, seed) for seed in range(count)]
 
     def pillow():
         for path in paths:
@@ -25,7 +31,8 @@ def test_decoding_masks(versus, tmp_path):
         for path in paths:
             read_mask(path)
 
-    versus("Decode 50 masks of 500×375", ours, {"Pillow and NumPy": pillow}, target=1.1)
+    note = "VOC's" if voc else "generated, 500×375"
+    versus("Decode 50 masks", ours, {"Pillow and NumPy": pillow}, target=1.1, note=note)
 
 
 def test_reopening_20_000_images(timed, tmp_path):

@@ -28,7 +28,7 @@ def holistic_filter(pixel_logits: Tensor, label_logits: Tensor) -> Tensor:
     a, b = pixel_logits.to(dtype), label_logits.to(dtype)[..., None, None]
     # The literal form overflows at a = b = 17. This is −log(e^−a + e^−b + e^−a−b), with the first and
     # last terms gathered so that the whole map takes one logaddexp.
-    return -torch.logaddexp(-F.logsigmoid(b) - a, -b)
+    return torch.logaddexp(-F.logsigmoid(b) - a, -b).neg_()
 
 
 def certain_logits(present: Tensor) -> Tensor:
