@@ -84,3 +84,11 @@ def test_honest_retraining_of_a_whole_report_almost_never_fails():
         caught += judge_score(baseline[0], broken, spread, None).verdict == "regression"
     assert failed <= 2
     assert caught >= 98
+
+
+@pytest.mark.parametrize(("trained", "verdict"), [("there", "not compared"), ("here", "regression")])
+def test_a_break_even_point_may_vanish_after_retraining_only(tmp_path, trained, verdict):
+    pooled = {"column": "break_even_recall", "seed_sd": None, "seed_values": None}
+    baseline = [cell(0.99, 0.99, **pooled), cell(*FIVE)]
+    results = [cell(0, 0, trained=trained, measured="not reached", **pooled), cell(*FIVE)]
+    assert gate(tmp_path, results, baseline).findings[0].verdict == verdict

@@ -60,6 +60,8 @@ def judge_score(old: Entry, new: Entry, spread: Spread, points: float | None) ->
     """`points` is the user's own tolerance, which replaces every other."""
     if old.value is None:
         return Finding.of(old, new, "not compared", "the baseline never reached it")
+    if points is None and len(old.weights) > 1 and old.seed_sd is None and new.weights != old.weights:
+        return Finding.of(old, new, "not compared", "retrained, and it has no value for each seed")
     if new.value is None:
         return Finding.of(old, new, "regression", "it is no longer reached")
     if points is not None:
@@ -70,8 +72,6 @@ def judge_score(old: Entry, new: Entry, spread: Spread, points: float | None) ->
         return Finding.of(old, new, "not compared", "retraining moves one class too much: its mean is gated")
     if (tolerance := spread.tolerance(old, new.seeds)) is not None:
         return _no_worse(old, new, tolerance, f"retrained; the spread of {old.seeds} seeds")
-    if len(old.weights) > 1:
-        return Finding.of(old, new, "not compared", "retrained, and it has no value for each seed")
     rule = "retrained; the baseline has no seed spread, so give it seeds, or give --tolerance"
     return _no_worse(old, new, RESCORING_POINTS * old.point, rule if old.weights else "re-scored")
 
