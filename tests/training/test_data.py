@@ -86,9 +86,7 @@ def test_pixels_labels_and_boxes_move_together(decoded, fields):
     for batch in batches(decoded, range(1, 10), batch_size=3, **fields).stream(range(6)):
         for image, labels, boxes in zip(batch.images, batch.labels, batch.boxes, strict=True):
             red = image[0][labels != VOID].float() / 100
-            assert (
-                red - labels[labels != VOID]
-            ).abs().max() < 0.75  # interpolation blurs corners
+            assert (red - labels[labels != VOID]).abs().max() < 0.75  # interpolation blurs corners
             flipped.add(bool(image[2, 0, 0] > image[2, 0, 5]))
             rows, columns = (labels == 1).nonzero().T
             tight = [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]] if len(rows) else []

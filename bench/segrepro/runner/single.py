@@ -136,9 +136,7 @@ def _finish(
     store = request.store
     jobs = with_upstream(planner.jobs, [job.key for job in named.values()])
     if request.profile == "demo" and any(job.recipe for job in jobs.values()):
-        say(
-            "The demo profile trains narrow networks, briefly. For real results, use --profile quick."
-        )
+        say("The demo profile trains narrow networks, briefly. For real results, use --profile quick.")
     with prepared(jobs, store, resources):
         for failure in execute(jobs, store, resources).values():
             raise failure
