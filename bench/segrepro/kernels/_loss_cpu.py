@@ -62,11 +62,13 @@ def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tenso
     half = padded(width)
 
     def add_up(span: Span) -> tuple[float, float, np.ndarray]:
-        work = Buffers(*(scratch(rows, classes) for rows in (2 * half, 2 * half, QUEUE)), scratch(QUEUE, 4))
+        cells, gradients, errors = (scratch(rows, classes) for rows in (2 * half, 2 * half, QUEUE))
+        work = Buffers(cells, gradients, errors, scratch(QUEUE, 4))
         work.gradients.fill(0)
         image = span.image
-        sums = _add_up(slab(scores, span), truth[image], class_weights, down, across, output[image], work)
-        return *sums, work.gradients[span.stop % 2 * half :][:width, :classes].flatten()
+        rows = slab(scores, span)
+        loss, weight = _add_up(rows, truth[image], class_weights, down, across, output[image], work)
+        return loss, weight, work.gradients[span.stop % 2 * half :][:width, :classes].flatten()
 
     # The tasks depend on the shapes alone, so sums are taken in one order however many threads there are.
     row_scores = padded(classes) * max(width, labels.shape[1] * labels.shape[2] // height)
