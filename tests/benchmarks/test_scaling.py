@@ -276,7 +276,8 @@ def test_time_and_memory_grow_no_faster_than_the_work(benchmark, record, tmp_pat
         added_mib = peak_mib(work)
         return seconds[0], added_mib
 
-    measure("warm", n)
+    # At the larger size, or that alone would pay for memory that a virtual machine has never touched.
+    measure("warm", n * GROWTH)
     seconds, mib = measure("small", n)
     more_seconds, more_mib = benchmark.pedantic(measure, ("large", n * GROWTH), rounds=1)
     record(

@@ -95,8 +95,8 @@ def _load(old: Entry, new: Entry) -> float:
 
 
 def _is_unsteady(old: Entry, new: Entry) -> bool:
-    """Slower code is steadily slow. Long iterations that vary far more than they did were interrupted."""
-    if not (old.samples and new.samples and new.reference) or _is_short(new):
+    """Slower code is steadily slow. Iterations that vary far more than they did were interrupted."""
+    if not (old.samples and new.samples and new.reference):
         return False
     before, after = (np.quantile(entry.samples, 0.75) / min(entry.samples) for entry in (old, new))
     return bool(after > _UNSTEADY * before)
