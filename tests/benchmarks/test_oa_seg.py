@@ -41,5 +41,4 @@ def test_inference(versus, device):
     with torch.inference_mode():
         flops = count_flops(ours).total
         # On a CPU a round takes so long that the median must do without a warm-up of the peers.
-        warmups = int(device == "cuda")
-        versus("OA-Seg inference", ours, peers, (target, 1), 3, note, warmups, device, flops=flops)
+        versus("OA-Seg inference", ours, peers, (target, 1), 3, note, device=device, flops=flops)
