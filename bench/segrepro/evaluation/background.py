@@ -28,9 +28,9 @@ def worker_count() -> int:
     return min(cores, _MOST_WORKERS)
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:
     """`map`, in order, holding only one result a thread that has not been asked for yet."""
-    threads = worker_count()
+    threads = threads or worker_count()
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -11,7 +11,6 @@ from segrepro.catalog.identity import contents_digest, dataset_identity, model_i
 from segrepro.catalog.models import ModelSpec
 from segrepro.catalog.runs import Run
 from segrepro.errors import InputError
-from segrepro.protocols import Modality
 from segrepro.readers.dataset import Dataset, Split
 from segrepro.runner.jobs import DataSource, Job, JobData
 from segrepro.store.store import Store
@@ -24,7 +23,6 @@ class Planner:
         self._data = data and data.resolve()
         self._allow_partial = allow_partial
         self._datasets: dict[str, Dataset] = {}
-        self._splits: dict[tuple[str, str, str], Split] = {}
         self._contents = cache(contents_digest)
 
     def dataset(self, definition: DatasetDefinition) -> Dataset:
@@ -36,11 +34,7 @@ class Planner:
     def split(self, run: Run, name: str | None = None) -> Split:
         """A split of the run's dataset, by default the one that it reports. Raises if files are missing."""
         dataset = self.dataset(run.dataset)
-        modality: Modality = run.model.modality
-        wanted = (run.dataset.model_dump_json(), name or run.split or dataset.report_split, modality)
-        if wanted not in self._splits:
-            self._splits[wanted] = dataset.split(wanted[1], modality)
-        return self._splits[wanted]
+        return dataset.split(name or run.split or dataset.report_split, run.model.modality)
 
     def train(self, run: Run, seed: int) -> Job | None:
         """The job that leaves the run's weights. None for a model that is ready as it is."""

@@ -1,7 +1,6 @@
 """Finds bad definitions, weights and files before any training starts."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from segrepro.adapters.build import build
@@ -15,7 +14,7 @@ from segrepro.runner.jobs import Job
 from segrepro.runner.slurm import check_slurm
 from segrepro.runner.worker import Resources
 from segrepro.store.store import Store
-from segrepro.training.decoded import Decoded, read_pair
+from segrepro.training.decoded import Decoded
 from segrepro.training.distributed import check_batch
 from segrepro.training.loop import needs_objects
 from segrepro.training.trainer import check_trainable
@@ -69,7 +68,11 @@ def _check_resources(store: Store, resources: Resources) -> None:
 
 
 def _read_all(split: Split) -> None:
-    read = partial(read_pair, split) if split.labelled else split.image
+    def read(index: int) -> None:
+        split.image(index)
+        if split.labelled:
+            split.labels(index)  # the split refuses a mask of another size than its image
+
     samples = in_threads(read, range(len(split)))
     for _ in track(samples, f"Checking {split.dataset.name}/{split.name}", len(split)):
         pass

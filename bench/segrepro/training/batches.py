@@ -1,8 +1,6 @@
 """Turns draws into augmented batches on the training device."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrepro.adapters.warping import warp
+from segrepro.evaluation.background import in_threads
 from segrepro.protocols import VOID, Batch
 from segrepro.training.decoded import Decoded
 from segrepro.training.sampling import Draw, Sampler
@@ -61,17 +60,9 @@ class Batches:
         """The batch of each step. Workers are threads that read ahead; they never change a batch."""
         if workers is None:
             workers = 4 if self._device.type == "cuda" and self._resident is None else 0
-        if not workers:
-            yield from (self._assemble(self._read(self._sampler.draws(step))) for step in steps)
-            return
-        with ThreadPoolExecutor(workers) as pool:
-            ahead: deque[Future[_Pixels]] = deque()
-            for step in steps:
-                ahead.append(pool.submit(self._read, self._sampler.draws(step)))
-                if len(ahead) > workers:
-                    yield self._assemble(ahead.popleft().result())
-            while ahead:
-                yield self._assemble(ahead.popleft().result())
+        draws = map(self._sampler.draws, steps)
+        for pixels in in_threads(self._read, draws, workers) if workers else map(self._read, draws):
+            yield self._assemble(pixels)
 
     def _read(self, draws: list[Draw]) -> _Pixels:
         height, width = self._sampler.crop or map(max, zip(*(draw.size for draw in draws), strict=True))

@@ -7,7 +7,6 @@ from zipfile import BadZipFile
 import numpy as np
 from filelock import FileLock
 
-from segrepro.errors import InputError
 from segrepro.evaluation.background import in_threads
 from segrepro.files import PARTIAL_SUFFIX, digest, replacing
 from segrepro.progress import track
@@ -90,7 +89,7 @@ class Decoded:
             )
 
     def _decode(self, split: Split, image: int) -> _Sample:
-        photo, labels = read_pair(split, image)
+        photo, labels = split.image(image), split.labels(image)
         shifted = labels - VOID
         planes = [photo, _bytes(shifted, self.label_bytes)]
         boxes = np.empty((0, 4), np.float32)
@@ -102,16 +101,6 @@ class Decoded:
         class_pixels = np.stack([np.full_like(held, image), held, counts[held]], axis=1)
         pixels = np.ascontiguousarray(np.concatenate(planes, axis=2))
         return _Sample(pixels, class_pixels, boxes)
-
-
-def read_pair(split: Split, image: int) -> tuple[np.ndarray, np.ndarray]:
-    photo, labels = split.image(image), split.labels(image)
-    if photo.shape[:2] != labels.shape:
-        raise InputError(
-            f"{split.dataset.name}/{split.name}, {split.ids[image]}: the image is {photo.shape[1]}×"
-            f"{photo.shape[0]} and its mask {labels.shape[1]}×{labels.shape[0]}. Export them at one size."
-        )
-    return photo, labels
 
 
 def _bytes(values: np.ndarray, width: int) -> np.ndarray:
