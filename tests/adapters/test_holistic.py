@@ -7,8 +7,9 @@ import torch
 from torch.nn import functional as F
 
 from catalog_models import CLASSES, build_model, random_batch, with_random_scorers
+from segrepro.adapters.warping import warp
 from segrepro.errors import InputError
-from segrepro.protocols import OracleSegmenter
+from segrepro.protocols import VOID, Batch, OracleSegmenter
 
 NAME = "holistic-fcn-plus"
 TWINS = ["fcn-plus", "dilatednet-plus"]
@@ -51,6 +52,23 @@ def test_the_pixel_loss_trains_the_patch_network_through_the_filter():
     model = with_random_scorers(build_model(NAME))
     model.losses(random_batch(NAME))["pixel"].backward()
     assert all(weight.grad.any() for weight in model.patch_network.parameters())
+
+
+@pytest.mark.parametrize("name", [*TWINS, *(f"holistic-{name}" for name in TWINS)])
+def test_zoom_equals_resizing_the_images_first(name):
+    batch = random_batch(name, (144, 192))
+    batch.labels[:] = batch.labels[:, ::2, ::2].repeat_interleave(2, 1).repeat_interleave(2, 2)
+    halved = Batch(warp(batch.images, (72, 96)), batch.labels[:, ::2, ::2])
+    zoomed, plain = (with_random_scorers(build_model(name, zoom=zoom)) for zoom in (0.5, 1))
+    assert torch.equal(
+        zoomed.predict(batch.images).scores["main"], plain.predict(halved.images).scores["main"]
+    )
+    losses = zoomed.losses(batch)
+    assert losses.get("patch") == plain.losses(halved).get("patch")
+    scores = F.interpolate(zoomed.predict(batch.images).scores["main"], (144, 192), mode="bilinear")
+    torch.testing.assert_close(
+        losses["pixel"], F.cross_entropy(scores, batch.labels.long(), ignore_index=VOID)
+    )
 
 
 def test_an_oracle_trains_on_each_images_own_classes():
@@ -98,6 +116,7 @@ def test_images_are_normalised_as_the_trunk_expects():
         ("patch_weight", "auto"),
         ("patch_size", 0),
         ("frozen_stages", 6),
+        ("zoom", 0.0),
         ("head_channels", 1.5),
         ("trunk", 50),
     ],

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from segrepro.adapters.base import TorchAdapter, pixel_loss
 from segrepro.adapters.parameters import checked
+from segrepro.adapters.warping import warp
 from segrepro.errors import InputError
 from segrepro.networks.grids import cell_count
 from segrepro.networks.holistic import (
@@ -21,6 +22,8 @@ from segrepro.networks.holistic import (
 from segrepro.networks.plus import Classifier, PlusNetwork
 from segrepro.networks.trunks import STAGES, build_trunk
 from segrepro.protocols import Batch, Prediction
+
+MOST_ZOOM = 4
 
 
 class Plus(TorchAdapter):
@@ -37,23 +40,32 @@ class Plus(TorchAdapter):
         trunk_path: str = "",
         head_channels: PositiveInt = 512,
         frozen_stages: Annotated[int, Field(ge=0, le=STAGES)] = 0,
+        zoom: Annotated[float, Field(gt=0, le=MOST_ZOOM)] = 1.0,
     ) -> None:
         features = build_trunk(trunk, dilated=dilated, pretrained=pretrained, path=trunk_path)
         features.freeze(frozen_stages)
         super().__init__(*features.statistics)
         self.network = PlusNetwork(features, classes, head_channels)
+        self.zoom = zoom
         self.settings = {"trunk": features.name}
 
     def trunks(self) -> list[nn.Module]:
         return [self.network.trunk]
 
     def predict(self, images: Tensor) -> Prediction:
-        scores, _ = self.network(self.normalise(images))
+        scores, _ = self._scores_and_features(images)
         return Prediction({"main": scores})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        scores, _ = self.network(self.normalise(batch.images))
+        scores, _ = self._scores_and_features(batch.images)
         return {"pixel": pixel_loss(scores, batch)}
+
+    def _scores_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network(self.normalise(warp(images, self._zoomed_size(images))))
+
+    def _zoomed_size(self, images: Tensor) -> tuple[int, int]:
+        height, width = (max(1, round(side * self.zoom)) for side in images.shape[-2:])
+        return height, width
 
 
 class Holistic(Plus):
@@ -70,6 +82,7 @@ class Holistic(Plus):
         trunk_path: str = "",
         head_channels: int = 512,
         frozen_stages: int = 0,
+        zoom: float = 1.0,
         patch_size: PositiveInt = 224,
         patch_weight: NonNegativeFloat | Literal["balanced"] = "balanced",
         filter_after_upsampling: bool = False,
@@ -83,6 +96,7 @@ class Holistic(Plus):
             trunk_path=trunk_path,
             head_channels=head_channels,
             frozen_stages=frozen_stages,
+            zoom=zoom,
         )
         self.classes = classes
         self.patch_size = patch_size
@@ -105,7 +119,7 @@ class Holistic(Plus):
         return Prediction({"main": scores}, label_logits)
 
     def predict_knowing(self, images: Tensor, present: Tensor) -> Prediction:
-        scores, _ = self.network(self.normalise(images))
+        scores, _ = self._scores_and_features(images)
         return Prediction({"main": self._filtered(scores, certain_logits(present), images)})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -113,15 +127,20 @@ class Holistic(Plus):
             present = classes_in_cells(batch.labels, self.classes, batch.labels.shape[1:])[:, 0, 0]
             return {"pixel": pixel_loss(self.predict_knowing(batch.images, present).scores["main"], batch)}
         scores, patches, _ = self._both_branches(batch.images)
-        targets = patch_targets(batch.labels, self.classes, self.patch_stride, self.patch_size)
+        labels = batch.labels
+        if self.zoom != 1:
+            labels = F.interpolate(labels[None].float(), self._zoomed_size(labels), mode="nearest-exact")[0]
+        targets = patch_targets(
+            labels.to(batch.labels.dtype), self.classes, self.patch_stride, self.patch_size
+        )
         # Some trunks round their sizes down, and so have no cell for the last few pixels.
         targets = targets[..., : patches.shape[-2], : patches.shape[-1]]
         return {"pixel": pixel_loss(scores, batch), "patch": self.patch_weight * patch_loss(patches, targets)}
 
     def _both_branches(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The filtered scores, the classification map and the label logits."""
-        scores, features = self.network(self.normalise(images))
-        height, width = (cell_count(side, self.patch_stride) for side in images.shape[-2:])
+        scores, features = self._scores_and_features(images)
+        height, width = (cell_count(side, self.patch_stride) for side in self._zoomed_size(images))
         patches = self.patch_network(features)[..., :height, :width]
         label_logits = patches.amax((2, 3))
         return self._filtered(scores, label_logits, images), patches, label_logits

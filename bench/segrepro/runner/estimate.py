@@ -90,7 +90,8 @@ def _gflop(job: Job, megapixels: float) -> float:
 
 
 def _cost(model: ModelSpec) -> float:
-    return model.gflop_per_megapixel or sum(map(_cost, model.parts.values())) or _ASSUMED_GFLOP_PER_MEGAPIXEL
+    own = model.gflop_per_megapixel or sum(map(_cost, model.parts.values())) or _ASSUMED_GFLOP_PER_MEGAPIXEL
+    return own * model.parameters.get("zoom", 1) ** 2
 
 
 def _prediction(model: ModelSpec, megapixels: float) -> float:
