@@ -113,9 +113,9 @@ def profile(
     `model` is an adapter, a name or path as `segrepro profile` takes it, or any `nn.Module` from images to
     logits, which is left as it was. `classes` defaults to the model's own, or else 21.
 
-    `options` are batch_size, size, precision and mode, each one value or a list; measure, seconds, device,
-    workers and trace (a folder); and those of `--set`, or for a module those that `evaluate` takes.
-    `out` receives the command's files. Nothing is written to the store.
+    `options` are batch_size, size, precision and mode, each one value or a list; measure, seconds, patience,
+    baseline, device, workers and trace (a folder); and those of `--set`, or for a module those that
+    `evaluate` takes. `out` receives the command's files. Nothing is written to the store.
     """
     from segrepro.catalog.definitions import validated
     from segrepro.profiling.conditions import Conditions
@@ -134,8 +134,9 @@ def profile(
             raise unknown_name("option", name, [*Conditions.model_fields, *_FOR_MODULES], "segrepro.profile")
         recipe = request.catalog.recipe("default", profiles.FULL_WIDTH)
         classes = profiles.classes_asked(classes, files)
+        timed = None if size_only else conditions
         rows = profile_given(
-            model, classes, modality, options, recipe, files, None if size_only else conditions
+            model, classes, modality, options, recipe, files, timed, profiles.limits_of(conditions)
         )
     elif size_only:
         rows = profiles.sizes(request, [fspath(model)], classes, files)

@@ -1,4 +1,4 @@
-"""The speed gate on real timings. A slowdown shows only on a quiet machine."""
+"""The speed gate on real timings, as docs/ci.md sets it up."""
 
 import time
 
@@ -9,23 +9,26 @@ from segrepro.reporting.gate.judge import check
 from tiny_store import segrepro
 
 
-def profiled(path):
-    options = "--profile", "demo", "--size", 64, "--seconds", 0.25, "--json"
+def profiled(path, *waiting):
+    options = "--profile", "demo", "--size", 64, *waiting, "--json"
     path.write_text(segrepro("profile", "fcn-plus", *options).stdout)
     return path
 
 
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    return profiled(tmp_path_factory.mktemp("gate") / "baseline.json")
+    return profiled(tmp_path_factory.mktemp("gate") / "baseline.json", "--patience", 30)
 
 
 @pytest.mark.long
-def test_twenty_unchanged_runs_pass(benchmark, baseline, tmp_path):
-    results = [profiled(tmp_path / f"{number}.json") for number in range(20)]
+@pytest.mark.parametrize("patient", [False, True])
+def test_twenty_unchanged_runs_pass(benchmark, baseline, tmp_path, patient):
+    waiting = ("--baseline", baseline) if patient else ()
+    results = [profiled(tmp_path / f"{number}.json", *waiting) for number in range(20)]
     assert benchmark(lambda: [check(path, baseline).failures for path in results]) == [[]] * 20
 
 
+@pytest.mark.long
 def test_a_30_percent_slowdown_fails(benchmark, baseline, tmp_path, monkeypatch):
     predict = Plus.predict
 
@@ -38,5 +41,5 @@ def test_a_30_percent_slowdown_fails(benchmark, baseline, tmp_path, monkeypatch)
         return prediction
 
     monkeypatch.setattr(Plus, "predict", slowed)
-    found = benchmark(check, profiled(tmp_path / "slow.json"), baseline)
+    found = benchmark(check, profiled(tmp_path / "slow.json", "--baseline", baseline), baseline)
     assert any(finding.name.endswith("latency_ms") for finding in found.having("regression"))

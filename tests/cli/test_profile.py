@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from handmade_store import read_csv
 from segrepro.adapters import libraries
 from segrepro.cli.main import main
 from segrepro.profiling import measure
+from segrepro.profiling.timing import Stopwatch
 from segrepro.runner import profiles
 from segrepro.store.store import Store
 
@@ -35,6 +37,30 @@ def test_size_only_counts_the_full_width_and_writes_nothing(tmp_path):
     assert (default["parameters"], wide["parameters"]) == (vgg16 + 4097 * 21, vgg16 + 4097 * 150)
     assert default["size_mib"] == 4 * default["parameters"] / 2**20
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "repeated"),
+    [
+        ({"latency_ms": 1e6}, False),
+        ({"latency_ms": 1e-6}, True),
+        ({"latency_ms": 1e-6, "device": "other"}, False),
+    ],
+)
+def test_only_a_timing_that_would_fail_its_baseline_is_repeated(tmp_path, monkeypatch, change, repeated):
+    arguments = ("fcn-plus", "--profile", "demo", "--measure", "forward", *QUICKLY)
+    (row,) = rows(*arguments)
+    (tmp_path / "old.json").write_text(json.dumps([row | {"forward_images_per_second": None} | change]))
+    ticks = itertools.count()
+    monkeypatch.setattr(Stopwatch, "now", lambda _: next(ticks))
+    (again,) = rows(*arguments, "--baseline", "old.json")
+    assert (again["settings"]["attempts"]["forward"] > 1) == repeated
+
+
+def test_a_baseline_without_timings_is_refused_before_anything_is_timed(tmp_path):
+    (tmp_path / "sizes.json").write_text(json.dumps(rows("fcn-plus", "--profile", "demo", "--size-only")))
+    assert "holds no timings" in run("profile", "fcn-plus", "--baseline", "sizes.json", code=2).output
+    assert "No baseline at" in run("profile", "fcn-plus", "--baseline", "absent.json", code=2).output
 
 
 def test_each_command_measures_afresh_and_keeps_its_samples(tmp_path):

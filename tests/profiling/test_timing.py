@@ -1,7 +1,7 @@
 import pytest
 
 from segrepro.profiling import timing
-from segrepro.profiling.timing import Stopwatch, sample
+from segrepro.profiling.timing import Stopwatch, quickest_attempt, sample
 
 
 class FakeClock(Stopwatch):
@@ -25,8 +25,9 @@ class FakeClock(Stopwatch):
 
         return iteration
 
+    @property
     def reference(self):
-        timing.run(self.work(0.5, name="reference"))
+        return {"fixed": lambda: timing.run(self.work(0.5, name="reference"))}
 
 
 class FakeGpu(FakeClock):
@@ -57,7 +58,7 @@ def test_warm_up_and_the_reference_stay_out_of_the_samples():
     clock = FakeClock()
     found = sample(clock.work(50, 2), 20, clock, clock.reference)
     assert found.seconds == [2] * 10
-    assert found.reference == [0.5] * 11
+    assert found.references == {"fixed": [0.5] * 11}
 
 
 def test_work_that_is_warm_already_is_timed_from_its_next_call():
@@ -67,8 +68,39 @@ def test_work_that_is_warm_already_is_timed_from_its_next_call():
 
 def test_the_reference_runs_before_between_and_after_the_rounds():
     clock = FakeClock()
-    sample(clock.work(1), 20, clock, clock.reference, warm_seconds=2)
-    assert clock.log == (["reference"] * 2 + ["work"] * 2) * 10 + ["reference"] * 2
+    sample(clock.work(1 / 64), 21 / 64, clock, clock.reference, warm_seconds=2)
+    rounds = [1, *[3] * 6, 2]
+    assert clock.log == [
+        *(each for n in rounds for each in ["reference"] * 2 + ["work"] * n),
+        *["reference"] * 2,
+    ]
+
+
+def test_quick_work_is_watched_for_its_whole_budget_and_sampled_evenly():
+    clock = FakeClock()
+    found = sample(clock.work(*[1 / 512] * 1024, 1 / 1024), 3, clock, clock.reference, warm_seconds=1)
+    assert found.seconds == found.stages["work"] == [1 / 512] * 100 + [1 / 1024] * 100
+    assert (found.quickest[0], found.quickest[-1]) == (1 / 512, 1 / 1024)
+    assert len(found.references["fixed"]) == len(found.quickest) + 1
+
+
+def test_a_long_budget_has_about_a_hundred_rounds():
+    clock = FakeClock()
+    assert len(sample(clock.work(1 / 8), 100, clock, {}).quickest) == 101
+
+
+@pytest.mark.parametrize(
+    ("patience", "enough", "kept", "attempts"),
+    [(0, 0, 4, 1), (1000, 3, 3, 3), (50, 0, 2, 4), (1000, 4, 4, 1)],
+)
+def test_patience_ends_when_it_is_spent_or_the_work_is_quick_enough(patience, enough, kept, attempts):
+    clock, speeds = FakeClock(), iter([4, 6, 3, 2, 4, 1])
+
+    def attempt():
+        return sample(clock.work(next(speeds)), 12 - 1e-9, clock, {}, warm_seconds=2)
+
+    best, count = quickest_attempt(attempt, patience, enough, clock)
+    assert (set(best.seconds), count) == ({kept}, attempts)
 
 
 @pytest.mark.parametrize(("seconds", "samples"), [(1 / 1024, 200), (0.125, 8), (0.75, 3), (2, 2), (100, 1)])
@@ -92,6 +124,6 @@ def test_a_stage_that_comes_twice_is_summed():
 
 def test_queued_work_is_timed_to_its_end_and_overlaps_only_when_asked():
     latency, training = FakeGpu(), FakeGpu()
-    assert sample(latency.launch, 40, latency, list, warm_seconds=4).seconds == [1] * 40
-    assert sample(training.launch, 40, training, list, warm_seconds=4, overlap=True).seconds == [1] * 40
-    assert training.waits < 10 < 40 < latency.waits
+    assert sample(latency.launch, 400, latency, {}, warm_seconds=40).seconds == [1] * 200
+    assert sample(training.launch, 400, training, {}, warm_seconds=40, overlap=True).seconds == [1] * 200
+    assert training.waits < 110 < 400 < latency.waits

@@ -36,6 +36,17 @@ _FOR_CURVES = ("target", "tensorboard")
 )
 @click.option("--seconds", type=float, help="The time budget of each measure in each row.  [default: 0.5]")
 @click.option(
+    "--patience",
+    type=float,
+    metavar="SECONDS",
+    help="Repeat each measure for this long, and keep its best attempt.  [default: 0; 60 with --baseline]",
+)
+@click.option(
+    "--baseline",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Stop repeating a measure once it would pass `check` against this profile.",
+)
+@click.option(
     "--classes", type=click.IntRange(1, MAX_CLASSES), help="[default: 21, or the run's or dataset's]"
 )
 @click.option("--dataset", help="Read this dataset's images.  [default: generated JPEGs]")

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator
 
 from segrepro.catalog.definitions import Definition, Size
 from segrepro.profiling.rows import Mode
@@ -17,6 +17,7 @@ Measure = Literal["forward", "file_to_mask", "train"]
 
 DEFAULT_CLASSES = 21
 _MOST_IMAGES_IN_A_BATCH = 65_536
+_PATIENCE_WITH_A_BASELINE = 60.0
 
 
 def _listed(value: Any) -> Any:
@@ -59,8 +60,12 @@ class Conditions(Definition):
     mode: Annotated[tuple[Mode, ...], Field(min_length=1), _ONE_OR_MORE] = ("eager",)
     measure: Annotated[tuple[Measure, ...], _ONE_OR_MORE] = ("forward", "file_to_mask", "train")
     """The forward pass is always among them."""
-    seconds: PositiveFloat = 0.5
+    seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 0.5
     """The budget of each measure in each row."""
+    baseline: Path | None = None
+    """An earlier profile. A timing that is slower than it allows is taken again, while patience lasts."""
+    patience: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """For how many seconds each measure may be repeated. The quickest attempt is kept."""
     device: str = "auto"
     workers: NonNegativeInt | None = None
     trace: Path | None = None
@@ -72,6 +77,12 @@ class Conditions(Definition):
         if any(height * width > MAX_PIXELS for height, width in sizes):
             raise ValueError(f"an image may have {MAX_PIXELS:,} pixels at most")
         return sizes
+
+    @property
+    def patient_seconds(self) -> float:
+        if self.patience is not None:
+            return self.patience
+        return _PATIENCE_WITH_A_BASELINE if self.baseline else 0.0
 
     def cases(self, auto: str) -> Iterator[Case]:
         """Each once. `auto` is the precision that the device would choose."""

@@ -1,9 +1,10 @@
 """Profiles one model: a row for each combination of conditions."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
@@ -24,12 +25,13 @@ from segrepro.profiling import memory, pictures
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Case, Conditions
 from segrepro.profiling.flops import count_flops
 from segrepro.profiling.peak import matmul_peak
-from segrepro.profiling.rows import FLOPS_UNIT, Row
+from segrepro.profiling.rows import FLOPS_UNIT, Row, place
 from segrepro.profiling.size import MIB, size_of
 from segrepro.profiling.timing import (
     Iteration,
     Timing,
-    reference_workload,
+    quickest_attempt,
+    reference_workloads,
     run,
     sample,
     stopwatch_for,
@@ -42,6 +44,9 @@ from segrepro.readers.dataset import Dataset, Split
 _DATASET_IMAGES = 64
 _GIGA = 1e9
 _SIGNS_OF_TOO_FEW_IMAGES = ("more than 1 value per channel", "one image at a time")
+
+Limits = Mapping[tuple[str, ...], float]
+"""The seconds that an iteration may take, by its row's place, its measure and its device."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,9 @@ class Subject:
     """Further fields for each of its rows."""
 
 
-def profile_model(subject: Subject, conditions: Conditions, dataset: Dataset | None = None) -> list[Row]:
+def profile_model(
+    subject: Subject, conditions: Conditions, dataset: Dataset | None = None, limits: Limits | None = None
+) -> list[Row]:
     """A row that runs out of memory or fails says so, and keeps what was measured before that.
 
     The model is moved to the device. Its weights, and torch's random state, end as they began.
@@ -79,7 +86,7 @@ def profile_model(subject: Subject, conditions: Conditions, dataset: Dataset | N
 
         rows = []
         for case in conditions.cases(chosen.precision):
-            measurement = _Measurement(subject, conditions, case, Path(scratch))
+            measurement = _Measurement(subject, conditions, case, Path(scratch), limits)
             measurement.take(split_at)
             rows.append(Row(**facts, **measurement.fields(), data=_described(own)))
         return rows
@@ -105,17 +112,20 @@ def _described(split: Split | None) -> str:
 class _Measurement:
     """One row, filled in measure by measure."""
 
-    def __init__(self, subject: Subject, conditions: Conditions, case: Case, scratch: Path) -> None:
+    def __init__(
+        self, subject: Subject, conditions: Conditions, case: Case, scratch: Path, limits: Limits | None
+    ) -> None:
         self._subject, self._conditions, self._case, self._scratch = subject, conditions, case, scratch
-        self._model = subject.model
+        self._model, self._limits = subject.model, limits
         self._hardware = Hardware.choose(conditions.device, case.precision)
         self._watch = stopwatch_for(self._hardware.device)
         self._size = "{}x{}".format(*case.size)
         self._found: dict[str, Any] = {}
         self._timings: dict[str, Timing] = {}
         self._notes: list[str] = []
-        self._settings = {
+        self._settings: dict[str, Any] = {
             "seconds": conditions.seconds,
+            "attempts": {},
             "threads": torch.get_num_threads(),
             "torch": str(torch.__version__),
             "flops": FLOPS_UNIT,
@@ -146,12 +156,14 @@ class _Measurement:
         self._hardware.release_memory()
 
     def fields(self) -> dict[str, Any]:
-        samples, case = {}, self._case
+        samples, references, case = {}, {}, self._case
         for name, timing in self._timings.items():
             samples[name] = timing.seconds
+            for kind, seconds in timing.references.items():
+                references[name if kind == "arithmetic" else f"{name}/{kind}"] = seconds
             if len(timing.stages) > 1:
                 samples |= {f"{name}/{stage}": seconds for stage, seconds in timing.stages.items()}
-        references = [seconds for timing in self._timings.values() for seconds in timing.reference]
+        arithmetic = [seconds for name in self._timings for seconds in references[name]]
         return self._found | {
             "batch_size": case.batch_size,
             "size": self._size,
@@ -160,9 +172,10 @@ class _Measurement:
             "device": self._hardware.name,
             "notes": self._notes,
             "settings": self._settings,
-            "samples": {name: _to_the_nanosecond(seconds) for name, seconds in samples.items()},
-            "reference": {name: _to_the_nanosecond(each.reference) for name, each in self._timings.items()},
-            "reference_ms": 1000 * median(references) if references else None,
+            "samples": _to_the_nanosecond(samples),
+            "quickest": _to_the_nanosecond({name: each.quickest for name, each in self._timings.items()}),
+            "reference": _to_the_nanosecond(references),
+            "reference_ms": 1000 * median(arithmetic) if arithmetic else None,
         }
 
     @contextmanager
@@ -255,19 +268,32 @@ class _Measurement:
         return timing
 
     def _sample(self, name: str, iteration: Iteration, warm_seconds: float) -> Timing:
-        timing = self._timings[name] = sample(
+        attempt = partial(
+            sample,
             iteration,
             self._conditions.seconds,
             self._watch,
-            reference_workload(self._hardware.device),
+            reference_workloads(self._hardware.device),
             warm_seconds=warm_seconds,
             overlap=name != "forward",
         )
+        timing, self._settings["attempts"][name] = quickest_attempt(
+            attempt, self._conditions.patient_seconds, self._enough(name), self._watch
+        )
+        self._timings[name] = timing
         images = self._case.batch_size * len(timing.seconds)
         self._found[f"{name}_images_per_second"] = images / sum(timing.seconds)
         if self._conditions.trace:
             self._trace(self._conditions.trace, name, iteration)
         return timing
+
+    def _enough(self, name: str) -> float:
+        """With no baseline, nothing is quick enough to stop at. With one that lacks this timing, all is."""
+        if self._limits is None:
+            return 0.0
+        case = self._case
+        row = place(self._subject.name, case.batch_size, self._size, case.precision, case.mode)
+        return self._limits.get((*row, name, self._hardware.name), math.inf)
 
     def _trace(self, folder: Path, name: str, iteration: Iteration) -> None:
         """One further iteration, since tracing slows what it watches."""
@@ -284,5 +310,5 @@ def _weights(model: Any) -> Callable[[], list[Tensor]]:
     return lambda: [*model.parameters(), *model.buffers()] if isinstance(model, nn.Module) else []
 
 
-def _to_the_nanosecond(seconds: list[float]) -> list[float]:
-    return [round(each, 9) for each in seconds]
+def _to_the_nanosecond(series: dict[str, list[float]]) -> dict[str, list[float]]:
+    return {name: [round(each, 9) for each in seconds] for name, seconds in series.items()}

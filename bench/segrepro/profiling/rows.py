@@ -1,6 +1,9 @@
 """One row of a profile. This is the format of profile.json and profile.csv: extend it, never redefine it."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
+
+import numpy as np
 
 from segrepro.store.results import Record
 
@@ -8,6 +11,16 @@ Mode = Literal["eager", "compiled"]
 
 OK = "ok"
 FLOPS_UNIT = "a multiply-add counts as 2 FLOPs"
+
+
+def quick(seconds: Sequence[float]) -> float:
+    """What the work takes when nothing disturbs it, for other work only ever adds time."""
+    return float(np.quantile(seconds, 0.05))
+
+
+def place(model: str, batch_size: int | None, size: str, precision: str, mode: str) -> tuple[str, ...]:
+    """How the gate names a row."""
+    return model, f"batch {batch_size}" if batch_size else "", size, precision, mode
 
 
 class Row(Record):
@@ -57,5 +70,7 @@ class Row(Record):
 
     samples: dict[str, tuple[float, ...]] = {}
     """Seconds of each iteration, by measure (`forward`, `file_to_mask`, `train`) and by `measure/stage`."""
+    quickest: dict[str, tuple[float, ...]] = {}
+    """Seconds of the quickest iteration in each round, by measure."""
     reference: dict[str, tuple[float, ...]] = {}
-    """Seconds of a fixed small workload, run between the iterations of each measure."""
+    """Seconds of fixed workloads around each round: arithmetic by measure, the others by `measure/kind`."""

@@ -1,5 +1,6 @@
-"""Times repeated work within a budget, with a reference workload in between."""
+"""Times repeated work within a budget, with reference workloads in between."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -8,18 +9,26 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional as F
+
+from segrepro.evaluation.protocol import evenly_spaced
+from segrepro.profiling.rows import quick
 
 Iteration = Callable[[], Iterable[str]]
 """Does the work once, and yields the name of each of its stages as that ends."""
+References = dict[str, Callable[[], object]]
+"""The same work whatever is being timed, so its time tells of the machine alone."""
 
 FEWEST_SAMPLES = 3
 MOST_SAMPLES = 200
+"""How many are kept. More would not fit in a spreadsheet's cell."""
 OVERRUN = 3
 """How many budgets slow work may take to reach FEWEST_SAMPLES."""
 
 _WARM_UP_SHARE = 0.1
-_ROUNDS = 10
+_FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
+_ROUND_SECONDS = 0.05  # a shared machine's speed seldom changes within this
 
 
 class Stopwatch:
@@ -62,10 +71,18 @@ def stopwatch_for(device: torch.device) -> Stopwatch:
 class Timing:
     seconds: list[float] = field(default_factory=list)
     stages: dict[str, list[float]] = field(default_factory=dict)
-    reference: list[float] = field(default_factory=list)
+    quickest: list[float] = field(default_factory=list)
+    """Of each round."""
+    references: dict[str, list[float]] = field(default_factory=dict)
+    """Before each round, and after the last."""
 
     def share(self, stage: str) -> float:
         return sum(self.stages[stage]) / sum(self.seconds)
+
+    def thin(self) -> None:
+        kept = evenly_spaced(len(self.seconds), MOST_SAMPLES)
+        for series in (self.seconds, *self.stages.values()):
+            series[:] = [series[index] for index in kept if index < len(series)]
 
 
 def run(iteration: Iteration) -> None:
@@ -86,12 +103,12 @@ def sample(
     iteration: Iteration,
     budget: float,
     watch: Stopwatch,
-    reference: Callable[[], object],
+    references: References,
     *,
     warm_seconds: float = 0.0,
     overlap: bool = False,
 ) -> Timing:
-    """Warm up, then time iterations for `budget` seconds, in rounds with `reference` between them.
+    """Warm up, then time iterations for `budget` seconds, in rounds with `references` between them.
 
     `warm_seconds` is how long the work has run already. With `overlap`, an iteration may be queued before
     the one before it has finished, as in training; without, each sample is a latency.
@@ -101,20 +118,38 @@ def sample(
         time_once(lambda: run(iteration), watch)
 
     timing = Timing()
+    round_seconds = min(budget / _FEWEST_ROUNDS, max(_ROUND_SECONDS, budget / _MOST_ROUNDS))
     while True:
-        reference()  # brings it back into the caches that the work has filled
-        timing.reference.append(time_once(reference, watch))
+        for name, reference in references.items():
+            reference()  # brings it back into the caches that the work has filled
+            timing.references.setdefault(name, []).append(time_once(reference, watch))
         count, spent = len(timing.seconds), sum(timing.seconds)
-        if count >= MOST_SAMPLES or spent >= budget * (1 if count >= FEWEST_SAMPLES else OVERRUN):
+        if spent >= budget * (1 if count >= FEWEST_SAMPLES else OVERRUN):
+            timing.thin()
             return timing
-        _round(iteration, budget / _ROUNDS, watch, overlap, timing)
+        # Rounds are counted out, because the host's clock says nothing of work that is only queued.
+        fitting = math.ceil(min(round_seconds, budget - spent) * count / spent) if count else 1
+        _round(iteration, max(1, fitting), watch, overlap, timing)
 
 
-def _round(iteration: Iteration, seconds: float, watch: Stopwatch, overlap: bool, timing: Timing) -> None:
-    most = min(MOST_SAMPLES // _ROUNDS, MOST_SAMPLES - len(timing.seconds))
-    end = watch.now() + seconds
+def quickest_attempt(
+    attempt: Callable[[], Timing], patience: float, enough: float, watch: Stopwatch
+) -> tuple[Timing, int]:
+    """Repeat until iterations take `enough` seconds or less, or patience ends. Also counts the attempts.
+
+    A shared machine can be slow for many seconds on end, but slower code is never quick.
+    """
+    end = watch.now() + patience
+    best, attempts = attempt(), 1
+    while quick(best.quickest) > enough and watch.now() < end:
+        best = min(best, attempt(), key=lambda timing: quick(timing.quickest))
+        attempts += 1
+    return best, attempts
+
+
+def _round(iteration: Iteration, count: int, watch: Stopwatch, overlap: bool, timing: Timing) -> None:
     marked: list[list[tuple[str, Any]]] = []
-    while not marked or (len(marked) < most and watch.now() < end):
+    for _ in range(count):
         marked.append([("", watch.mark()), *((stage, watch.mark()) for stage in iteration())])
         if not overlap:
             watch.wait()
@@ -126,13 +161,23 @@ def _round(iteration: Iteration, seconds: float, watch: Stopwatch, overlap: bool
         timing.seconds.append(sum(stages.values()))
         for stage, taken in stages.items():
             timing.stages.setdefault(stage, []).append(taken)
+    timing.quickest.append(min(timing.seconds[-count:]))
 
 
-def reference_workload(device: torch.device) -> Callable[[], object]:
-    """The same few float32 layers whatever is being timed, so their time tells of the machine alone."""
+def reference_workloads(device: torch.device) -> References:
+    """One for each thing that work can wait on. A neighbour may slow any of them and spare the others."""
     generator = torch.Generator().manual_seed(0)
-    features, weight = (
+    large, small, weight = (
         torch.randn(shape, generator=generator).to(device, memory_format=torch.channels_last)
-        for shape in ((1, 32, 64, 64), (32, 32, 3, 3))
+        for shape in ((1, 32, 64, 64), (2, 32, 4, 4), (32, 32, 3, 3))
     )
-    return lambda: F.conv2d(F.conv2d(features, weight, padding=1).relu_(), weight, padding=1)
+    block = nn.Conv2d(32, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.ReLU()
+    layers = nn.Sequential(*block * 12).to(device).eval().requires_grad_(False)
+    block[0].weight.copy_(weight / 12)  # keeps the values' size, and so clear of slow denormal numbers
+    table = torch.zeros(2**20, device=device)  # more than a core's own cache holds
+    scattered = torch.randint(len(table), (2**15,), generator=generator).to(device)
+    return {
+        "arithmetic": lambda: F.conv2d(F.conv2d(large, weight, padding=1).relu_(), weight, padding=1),
+        "overhead": lambda: layers(small),
+        "cache": lambda: table[scattered],
+    }

@@ -5,6 +5,7 @@ import pytest
 
 from gate_files import cell, failures, gate, timed
 from segrepro.reporting.gate.accept import accept
+from segrepro.reporting.gate.judge import speed_limits
 
 LATENCY = "net / batch 1 / 64x64 / float32 / eager / latency_ms"
 RATE = LATENCY.replace("latency_ms", "forward_images_per_second")
@@ -34,6 +35,52 @@ def test_a_30_percent_slowdown_always_fails(tmp_path, seconds):
     for seed in range(20):
         found = gate(tmp_path, run(seed, 1.3 * seconds), run(99, seconds))
         assert (found.exit_code, failures(found)) == (1, [(LATENCY, "regression"), (RATE, "regression")])
+
+
+def beside_a_neighbour(overhead, seconds, measure="forward", cache=1.0):
+    """One round for each of `overhead`: by how much small operators are slowed, while arithmetic is not."""
+    rounds = [seconds * factor for factor in overhead]
+    references = {
+        measure: [0.0004] * (len(rounds) + 1),
+        f"{measure}/overhead": [0.0006 * factor for factor in (*overhead, overhead[-1])],
+        f"{measure}/cache": [0.0001 * cache] * (len(rounds) + 1),
+    }
+    row = timed(rounds, [], quickest={measure: rounds}, samples={measure: rounds}, reference=references)
+    if measure == "train":
+        row["train_images_per_second"] = row["forward_images_per_second"]
+        row |= {"latency_ms": None, "forward_images_per_second": None}
+    return [row]
+
+
+@pytest.mark.parametrize(
+    ("overhead", "passed", "excused"), [([1.7] * 20, 0, 2), ([1.7] * 17 + [1] * 3, 2, 0), ([1] * 20, 2, 0)]
+)
+def test_a_neighbour_that_spares_arithmetic_neither_fails_the_gate_nor_hides_a_slowdown(
+    tmp_path, overhead, passed, excused
+):
+    baseline = beside_a_neighbour([1] * 20, 0.001)
+    same = gate(tmp_path, beside_a_neighbour(overhead, 0.001), baseline)
+    verdicts = [finding.verdict for finding in same.findings if finding.kind == "speed"]
+    assert verdicts == ["passed"] * passed + ["not compared"] * excused
+    assert gate(tmp_path, beside_a_neighbour(overhead, 0.0013), baseline).exit_code == 1
+
+
+@pytest.mark.parametrize(("measure", "cache", "code"), [("train", 1, 1), ("train", 5, 0), ("forward", 5, 1)])
+def test_a_crowded_cache_excuses_only_work_that_brings_in_new_data(tmp_path, measure, cache, code):
+    results = beside_a_neighbour([1] * 20, 0.0065, measure, cache)
+    assert gate(tmp_path, results, beside_a_neighbour([1] * 20, 0.005, measure)).exit_code == code
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_the_limit_that_ends_the_profilers_patience_is_the_gates_own(tmp_path, batch_size):
+    def steady(seconds):
+        return [
+            timed([seconds] * 9, [], batch_size=batch_size, forward_images_per_second=batch_size / seconds)
+        ]
+
+    assert [gate(tmp_path, steady(seconds), steady(0.02)).exit_code for seconds in (0.0229, 0.0231)] == [0, 1]
+    key = "net", f"batch {batch_size}", "64x64", "float32", "eager", "forward", "CPU A"
+    assert speed_limits(tmp_path / "baseline") == {key: pytest.approx(0.023)}
 
 
 def test_a_busy_machine_is_named_and_not_counted_as_a_pass(tmp_path):

@@ -49,10 +49,18 @@ class Entry:
     seed_sd: float | None = None
     seed_values: tuple[float, ...] = ()
 
+    measure: str = ""
+    batch_size: int = 1
     samples: tuple[float, ...] = ()
     """Seconds of each iteration."""
+    quickest: tuple[float, ...] = ()
+    """Of each round of iterations."""
     reference: tuple[float, ...] = ()
-    """Seconds of a fixed workload, run between them."""
+    """Seconds of a fixed piece of arithmetic, before each round and after the last."""
+    overhead: tuple[float, ...] = ()
+    """The same, of many small operators."""
+    cache: tuple[float, ...] = ()
+    """The same, of reads from the cache that cores share."""
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from segrepro.errors import InputError
 from segrepro.reporting.gate.accuracy import Spread, judge_score
 from segrepro.reporting.gate.entries import EXIT_CODES, Entry, Finding, Results, Verdict
 from segrepro.reporting.gate.sources import read_results
-from segrepro.reporting.gate.speed import judge_convergence, judge_speed, other_hardware
+from segrepro.reporting.gate.speed import judge_convergence, judge_speed, other_hardware, passing_seconds
 
 GFLOPS_SHARE = 0.01
 """Versions of torch differ in which small operators they count."""
@@ -44,6 +44,15 @@ def check(results: Path, baseline: Path, tolerance: float | None = None) -> Gate
     return Gate(results, baseline, findings)
 
 
+def speed_limits(baseline: Path) -> dict[tuple[str, ...], float]:
+    """The seconds at which an iteration passes, by its row's place, its measure and its device."""
+    read = _read_baseline(baseline)
+    timed = [entry for entry in read.entries.values() if entry.kind == "speed" and entry.value]
+    if not timed:
+        raise InputError(f"{baseline} holds no timings. Give a profile that was not made with --size-only.")
+    return {(*entry.place, entry.measure, entry.device): passing_seconds(entry) for entry in timed}
+
+
 def require_sound(results: Results) -> None:
     """Raise unless these results can be a baseline."""
     if faulty := [entry for entry in results.entries.values() if entry.fault]:
@@ -58,7 +67,7 @@ def require_sound(results: Results) -> None:
 
 def _read_baseline(path: Path) -> Results:
     if not path.exists():
-        raise InputError(f"No baseline at {path}. Check the path, or add --accept to start one.")
+        raise InputError(f"No baseline at {path}. Check the path, or start one with `check --accept`.")
     baseline = read_results(path)
     require_sound(baseline)
     return baseline

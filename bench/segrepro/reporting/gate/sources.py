@@ -11,6 +11,7 @@ from segrepro.catalog.papers import SIZE_MEASURES, Measure
 from segrepro.errors import InputError
 from segrepro.files import read_text
 from segrepro.metrics.scores import METRICS
+from segrepro.profiling.rows import place
 from segrepro.reporting.gate.entries import NOT_REACHED, Entry, Kind, Results
 from segrepro.reporting.gate.sheet import Line, Numbers, half_unit, read_sheet
 from segrepro.reporting.measures import TIME_MEASURES
@@ -210,15 +211,16 @@ def _profile(lines: list[Line]) -> Iterator[Entry]:
 
 
 def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterator[Entry]:
-    def count(name: str, template: str) -> str:
-        return template.format(int(_finite(numbers, fields[name], where))) if fields.get(name) else ""
+    def count(name: str) -> int | None:
+        return int(_finite(numbers, fields[name], where)) if fields.get(name) else None
 
     model, size, status = fields["model"], fields.get("size", ""), fields.get("status") or "ok"
-    case = (model, count("batch_size", "batch {}"), size, fields.get("precision", ""), fields.get("mode", ""))
-    conditions = [count("classes", "{} classes"), fields.get("profile") and f"{fields['profile']} profile"]
+    case = place(model, count("batch_size"), size, fields.get("precision", ""), fields.get("mode", ""))
+    classes, form = count("classes"), fields.get("profile")
+    conditions = [f"{classes} classes" if classes else "", f"{form} profile" if form else ""]
     protocol = "; ".join(filter(None, conditions))
     sizes = {"parameters": (model,), "size_mib": (model,), "gflops": (model, size)}
-    entries = [Entry(place, column, "size", protocol=protocol) for column, place in sizes.items()]
+    entries = [Entry(names, column, "size", protocol=protocol) for column, names in sizes.items()]
     for column, measure in _SPEEDS.items():
         entries.append(
             Entry(
@@ -228,8 +230,13 @@ def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterat
                 lower_is_better=column == "latency_ms",
                 protocol=protocol,
                 device=fields.get("device", ""),
+                measure=measure,
+                batch_size=count("batch_size") or 1,
                 samples=_seconds(fields, "samples", measure, where),
+                quickest=_seconds(fields, "quickest", measure, where),
                 reference=_seconds(fields, "reference", measure, where),
+                overhead=_seconds(fields, "reference", f"{measure}/overhead", where),
+                cache=_seconds(fields, "reference", f"{measure}/cache", where),
             )
         )
     for entry in entries:

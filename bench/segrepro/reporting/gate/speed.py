@@ -5,6 +5,7 @@ Other work only ever adds time, so a slowdown counts only when the quick iterati
 
 import numpy as np
 
+from segrepro.profiling.rows import quick
 from segrepro.reporting.gate.entries import Entry, Finding, worsening
 
 SLOWDOWN = 0.15
@@ -14,10 +15,11 @@ CONVERGENCE_FLOOR_HOURS = 2 / 60
 """Training has no reference workload to show a busy machine, so small delays prove nothing."""
 CONVERGENCE_DEVIATIONS = 3
 
-_COMPARED_QUANTILES = ((0.05, 0.25), (0.25, 0.5))
-"""New against old. The gap between them costs a steady timing little, and grows with its noise."""
-_QUICK, _TYPICAL = 0.1, 0.5
-_SHORT_IN_REFERENCES = 3
+_BASELINE_QUANTILE = 0.25
+"""Set against the new timing's quickest. The gap costs a steady baseline little, and grows with its noise."""
+_CACHE_POWER = 0.25
+"""Reads from a shared cache can take six times as long, and a step that brings in new data then 1.5 times."""
+_SHORT_IN_REFERENCES = 5
 _UNSTEADY = 1.1
 _PAUSED = 1.5
 _BUSY = 1.2
@@ -31,15 +33,20 @@ def judge_speed(old: Entry, new: Entry) -> Finding:
     assert old.value is not None and new.value is not None
     if min(old.value, new.value) <= 0:
         return Finding.of(old, new, "regression", "a timing must be above 0")
-    ratio = min(_time(new, now) / _time(old, before) for now, before in _COMPARED_QUANTILES)
+    ratio = quick(_rounds(new)) / _usual(old)
     allowed = (1 + SLOWDOWN) * (1 + old.rounding / old.value + new.rounding / new.value)
     if ratio <= allowed:
         return Finding.of(old, new, "passed", f"at most {SLOWDOWN:.0%} slower")
     slower = f"iterations take {ratio - 1:.0%} longer"
-    if ratio <= allowed * _load(old, new) or _is_unsteady(old, new):
-        reason = f"{slower}, which a busy machine explains: profile again on a quiet one"
+    if _unexplained(ratio, old, new) <= allowed or (_is_long(new) and _is_unsteady(old, new)):
+        reason = f"{slower}, which a busy machine explains: `profile --baseline` waits for a quiet moment"
         return Finding.of(old, new, "not compared", reason)
     return Finding.of(old, new, "regression", f"slower: {slower}, and {SLOWDOWN:.0%} is allowed")
+
+
+def passing_seconds(old: Entry) -> float:
+    """The longest that a new timing's quick iterations may take."""
+    return (1 + SLOWDOWN) * _usual(old)
 
 
 def judge_convergence(old: Entry, new: Entry) -> Finding:
@@ -63,44 +70,52 @@ def was_busy(entry: Entry) -> bool:
 
 def _interruption(entry: Entry) -> float:
     """The reference's time, over what it would be with no pauses. Its ordinary jitter does not count."""
-    unpaused = np.minimum(entry.reference, _PAUSED * _quick(entry.reference))
+    unpaused = np.minimum(entry.reference, _PAUSED * quick(entry.reference))
     return float(np.mean(entry.reference) / np.mean(unpaused))
 
 
-def _time(entry: Entry, quantile: float) -> float:
-    """Proportional to that quantile of its samples. A latency is from their median, a rate their mean."""
+def _rounds(entry: Entry) -> list[float]:
+    """The seconds of each round's quickest iteration, in proportion to the value that the entry states."""
     assert entry.value is not None
-    stated = entry.value if entry.lower_is_better else 1 / entry.value
+    stated = entry.value / 1000 if entry.lower_is_better else entry.batch_size / entry.value
     if not entry.samples:
-        return stated
+        return [stated]
+    # A latency is the median of its samples, and a rate is from their mean.
     centre = np.median(entry.samples) if entry.lower_is_better else np.mean(entry.samples)
-    return float(stated * np.quantile(entry.samples, quantile) / centre)
+    return [float(seconds * stated / centre) for seconds in entry.quickest or entry.samples]
 
 
-def _is_short(entry: Entry) -> bool:
+def _usual(old: Entry) -> float:
+    return float(np.quantile(_rounds(old), _BASELINE_QUANTILE))
+
+
+def _unexplained(ratio: float, old: Entry, new: Entry) -> float:
+    """What is left of a slowdown after the kindest reading of the reference workloads."""
+    pairs = (old.reference, new.reference), (old.overhead, new.overhead)
+    readings = [ratio, *(ratio * quick(before) / quick(now) for before, now in pairs if before and now)]
+    if all(len(entry.overhead) == len(_rounds(entry)) + 1 for entry in (old, new)):
+        readings += (_beside_overhead(new) / _beside_overhead(old)).tolist()
+    left = min(readings)
+    if _is_long(new):
+        # A few brief references catch only some of the interruptions that every long iteration suffers.
+        left /= _interruption(new) ** 2
+    if new.measure != "forward" and old.cache and new.cache:
+        left /= float(np.median(new.cache) / min(quick(old.cache), quick(new.cache))) ** _CACHE_POWER
+    return left
+
+
+def _is_long(entry: Entry) -> bool:
     """Iterations about as brief as the reference often run uninterrupted, however busy the machine is."""
-    return _quick(entry.samples) <= _SHORT_IN_REFERENCES * _quick(entry.reference)
-
-
-def _load(old: Entry, new: Entry) -> float:
-    """By how much the machine alone may have lengthened the quick iterations."""
-    if not (old.reference and new.reference and new.samples):
-        return 1.0
-    after, before = (np.quantile(entry.reference, (_QUICK, _TYPICAL)) for entry in (new, old))
-    slower_cores = max(1.0, *(after / before).tolist())
-    if _is_short(new):
-        return slower_cores
-    # A few brief references catch only some of the interruptions that every long iteration suffers.
-    return slower_cores * _interruption(new) ** 2
+    return bool(entry.reference) and quick(_rounds(entry)) > _SHORT_IN_REFERENCES * quick(entry.reference)
 
 
 def _is_unsteady(old: Entry, new: Entry) -> bool:
-    """Slower code is steadily slow. Iterations that vary far more than they did were interrupted."""
-    if not (old.samples and new.samples and new.reference):
-        return False
-    before, after = (np.quantile(entry.samples, 0.75) / min(entry.samples) for entry in (old, new))
+    """Slower code is steadily slow. Rounds that vary far more than they did were interrupted."""
+    before, after = (np.quantile(rounds, 0.75) / min(rounds) for rounds in map(_rounds, (old, new)))
     return bool(after > _UNSTEADY * before)
 
 
-def _quick(seconds: tuple[float, ...]) -> float:
-    return float(np.quantile(seconds, _QUICK))
+def _beside_overhead(entry: Entry) -> np.ndarray:
+    """A typical round over the quicker, and over the mean, of the references on either side of it."""
+    sides = np.array([entry.overhead[:-1], entry.overhead[1:]])
+    return np.median(np.array(_rounds(entry)) / [sides.min(axis=0), sides.mean(axis=0)], axis=1)
