@@ -90,7 +90,7 @@ def test_an_unusable_trunk_is_refused(name, dilated, message):
 @pytest.mark.parametrize("dilated", [False, True])
 @pytest.mark.parametrize("name", [TINY, "test_convnext", "test_efficientnet", "narrow-vgg"])
 def test_other_families_score_any_size(name, dilated):
-    network = PlusNetwork(build_trunk(name, dilated=dilated, pretrained=False), 3, 4)
+    network = PlusNetwork(build_trunk(name, dilated=dilated, pretrained=False), 3, 4, head_norm=False)
     for size, cells in {(1, 1): (1, 1), (95, 66): (12, 9)}.items():
         assert network(torch.zeros(1, 3, *size))[0].shape == (1, 3, *cells)
 

@@ -39,13 +39,14 @@ class Plus(TorchAdapter):
         trunk: str = "resnet152",
         trunk_path: str = "",
         head_channels: PositiveInt = 512,
+        head_norm: bool = False,
         frozen_stages: Annotated[int, Field(ge=0, le=STAGES)] = 0,
         zoom: Annotated[float, Field(gt=0, le=MOST_ZOOM)] = 1.0,
     ) -> None:
         features = build_trunk(trunk, dilated=dilated, pretrained=pretrained, path=trunk_path)
         features.freeze(frozen_stages)
         super().__init__(*features.statistics)
-        self.network = PlusNetwork(features, classes, head_channels)
+        self.network = PlusNetwork(features, classes, head_channels, head_norm=head_norm)
         self.zoom = zoom
         self.settings = {"trunk": features.name}
 
@@ -81,6 +82,7 @@ class Holistic(Plus):
         trunk: str = "resnet152",
         trunk_path: str = "",
         head_channels: int = 512,
+        head_norm: bool = False,
         frozen_stages: int = 0,
         zoom: float = 1.0,
         patch_size: PositiveInt = 224,
@@ -95,6 +97,7 @@ class Holistic(Plus):
             trunk=trunk,
             trunk_path=trunk_path,
             head_channels=head_channels,
+            head_norm=head_norm,
             frozen_stages=frozen_stages,
             zoom=zoom,
         )
@@ -107,7 +110,9 @@ class Holistic(Plus):
         self.oracle = oracle
         if not oracle:
             # Built last, so that under one seed the other weights equal the baseline's.
-            self.patch_network = Classifier(self.network.trunk.channels[-1], head_channels, classes)
+            self.patch_network = Classifier(
+                self.network.trunk.channels[-1], head_channels, classes, norm=head_norm
+            )
 
     def predict(self, images: Tensor) -> Prediction:
         if self.oracle:

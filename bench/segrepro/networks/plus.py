@@ -8,11 +8,15 @@ from segrepro.networks.trunks import Trunk
 
 
 class Classifier(nn.Sequential):
-    """The non-linear pixel classifier. The patch network has the same three layers."""
+    """The non-linear pixel classifier. The patch network has the same three layers.
 
-    def __init__(self, in_channels: int, channels: int, classes: int) -> None:
+    `norm` adds batch normalisation, without which AdamW's first steps switch off most units for good.
+    """
+
+    def __init__(self, in_channels: int, channels: int, classes: int, *, norm: bool) -> None:
         super().__init__(
             Convolution(in_channels, channels, 3, padding=2, dilation=2),
+            *([nn.BatchNorm2d(channels)] if norm else []),
             nn.ReLU(inplace=True),
             Scorer(channels, classes),
         )
@@ -21,10 +25,12 @@ class Classifier(nn.Sequential):
 class PlusNetwork(nn.Module):
     """DilatedNet+ on a dilated trunk, and FCN+ on any other."""
 
-    def __init__(self, trunk: Trunk, classes: int, head_channels: int) -> None:
+    def __init__(self, trunk: Trunk, classes: int, head_channels: int, *, head_norm: bool) -> None:
         super().__init__()
         self.trunk = trunk
-        self.heads = nn.ModuleList(Classifier(inputs, head_channels, classes) for inputs in trunk.channels)
+        self.heads = nn.ModuleList(
+            Classifier(inputs, head_channels, classes, norm=head_norm) for inputs in trunk.channels
+        )
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The scores at stride 8, and the trunk's last map."""
