@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -196,3 +197,18 @@ def test_estimates_grow_with_the_work(plan, paper, tmp_path):
 
     assert seconds(steps=3 * 10**5) == pytest.approx(3 * seconds(), rel=0.01)
     assert seconds(trunk="resnet152") > seconds()
+    assert seconds(zoom=2) == pytest.approx(4 * seconds(), rel=0.1)
+    assert seconds(frozen_stages=0) > seconds(frozen_stages=3)
+
+
+def test_a_speed_learnt_on_two_threads_is_halved_for_one(plan, paper, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    jobs = plan(paper, chosen_profile="quick", settings={"steps": 10**5}).jobs.values()
+    store = Request(tmp_path / "runs").store
+
+    def seconds(threads):
+        record = SimpleNamespace(kind="train", gflop_per_second=100, device=f"CPU, {threads} threads")
+        monkeypatch.setattr(type(store), "records", lambda _: [record])
+        return sum(map(Estimator(store, "cpu").seconds, jobs))
+
+    assert seconds(threads=2) == pytest.approx(2 * seconds(threads=1), rel=0.01)

@@ -59,7 +59,7 @@ class ModelDefinition(Definition):
     parts: dict[str, str] = {}
     """Models that are built first, and passed to the adapter under these keywords."""
     costs: dict[str, PositiveFloat] = {}
-    """Forward GFLOP per megapixel, by trunk, by profile or as `default`. `plan` estimates times from it."""
+    """Forward GFLOP per megapixel, under the first of TRUNK-PROFILE, TRUNK, PROFILE and `default`."""
     part_recipes: dict[str, str] = {}
     """The recipes of parts that train differently within this model."""
     weights: Path | None = None

@@ -34,6 +34,7 @@ def specify(
     parameters = model.parameters | model.profiles.get(profile, {})
     parameters = {name: (settings or {}).get(name, value) for name, value in parameters.items()}
     trunk = str(parameters.get("trunk")).partition(".")[0]
+    cost_keys = f"{trunk}-{profile}", trunk, profile, "default"
     beside = model.source and model.source.parent
     parts = {key: catalog.model(name, f"{model.source}, parts", beside) for key, name in model.parts.items()}
     return ModelSpec(
@@ -47,7 +48,5 @@ def specify(
             for key, part in parts.items()
         },
         weights=model.weights,
-        gflop_per_megapixel=next(
-            (model.costs[k] for k in (trunk, profile, "default") if k in model.costs), None
-        ),
+        gflop_per_megapixel=next((model.costs[k] for k in cost_keys if k in model.costs), None),
     )

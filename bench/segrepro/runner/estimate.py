@@ -1,6 +1,7 @@
 """How long jobs will take, from their arithmetic and this machine's speed. It never builds a model."""
 
 import math
+import os
 import shutil
 import statistics
 from pathlib import Path
@@ -14,12 +15,13 @@ from segrepro.store.results import JobRecord
 from segrepro.store.store import Store
 
 _PASSES_PER_STEP = 3  # forward, and backward for both inputs and weights
+_FROZEN_STAGE_SHARE = 0.1  # of the arithmetic, which then has no backward pass
 _SAMPLED_IMAGES = 5
 _ASSUMED_GFLOP_PER_MEGAPIXEL = 400.0  # about a ResNet-50 with a decoder
 _OVERHEAD_GFLOP_PER_IMAGE = 0.25  # the arithmetic that would fit in the time spent outside the network
 _STARTUP_SECONDS = 0.3
 _LONG_ENOUGH_SECONDS = 20.0
-_BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 230.0, 45.0, 50_000.0  # GFLOP/s, sustained
+_BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 270.0, 45.0, 50_000.0  # GFLOP/s, sustained
 
 
 class Estimator:
@@ -47,12 +49,23 @@ class Estimator:
     def _rate(self, job: Job) -> float:
         timed = [record for record in self._timed if record.kind == job.kind] or self._timed
         if timed:
-            return statistics.median(record.gflop_per_second or 0.0 for record in timed)
+            return statistics.median(map(self._rate_here, timed))
         if self._on_gpu:
             return _GPU_RATE
         cpuinfo = Path("/proc/cpuinfo")
         bfloat16 = job.precision != "float32" and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
-        return worker_count() * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
+        return _threads() * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
+
+    def _rate_here(self, record: JobRecord) -> float:
+        """A job may have shared the cores with another, as under `--device cpu,cpu`."""
+        rate = record.gflop_per_second or 0.0
+        return rate if self._on_gpu else rate * _threads() / int(record.device.split()[-2])
+
+
+def _threads() -> int:
+    """As torch will choose, without importing it."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(asked), worker_count()) if asked.isdecimal() and int(asked) else worker_count()
 
 
 def learned_rate(job: Job, store: Store, seconds: float) -> float | None:
@@ -80,7 +93,10 @@ def _gflop(job: Job, megapixels: float) -> float:
         return min(images, options.max_images or images) * views * each
     if recipe is None:
         return 0.0
-    sample = _PASSES_PER_STEP * _cost(job.model) * _sample_megapixels(recipe, megapixels)
+    frozen = _FROZEN_STAGE_SHARE * job.model.parameters.get("frozen_stages", 0)
+    sample = (
+        (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model) * _sample_megapixels(recipe, megapixels)
+    )
     steps = recipe.total_steps(images)
     validated = min(steps, recipe.validations) * recipe.held_out(images)
     seen = math.prod(recipe.resize) / 1e6 if recipe.resize else megapixels
