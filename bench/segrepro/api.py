@@ -119,11 +119,14 @@ def profile(
     """
     from segrepro.catalog.definitions import validated
     from segrepro.profiling.conditions import Conditions
+    from segrepro.reporting.speed import spare_baseline, write_profile
     from segrepro.runner import profiles
     from segrepro.runner.plan import Request
 
     chosen = {name: options.pop(name) for name in Conditions.model_fields if name in options}
     conditions = validated(Conditions, chosen, "segrepro.profile")
+    if out:
+        spare_baseline(conditions.baseline, Path(out))
     folders = [Path(folder) for folder in ([catalogs] if isinstance(catalogs, str | PathLike) else catalogs)]
     request = Request(Path(store), folders, profile, Path(data) if data else None, options)
     files = profiles.open_named(request, fspath(dataset)) if isinstance(dataset, str | PathLike) else dataset
@@ -134,17 +137,13 @@ def profile(
             raise unknown_name("option", name, [*Conditions.model_fields, *_FOR_MODULES], "segrepro.profile")
         recipe = request.catalog.recipe("default", profiles.FULL_WIDTH)
         classes = profiles.classes_asked(classes, files)
-        timed = None if size_only else conditions
-        rows = profile_given(
-            model, classes, modality, options, recipe, files, timed, profiles.limits_of(conditions)
-        )
+        timed, limits = (None, None) if size_only else (conditions, profiles.limits_of(conditions))
+        rows = profile_given(model, classes, modality, options, recipe, files, timed, limits)
     elif size_only:
         rows = profiles.sizes(request, [fspath(model)], classes, files)
     else:
         rows = profiles.profile(request, [fspath(model)], classes, files, conditions, keep=False)
     if out:
-        from segrepro.reporting.speed import write_profile
-
         write_profile(rows, request.store, Path(out))
     return rows
 

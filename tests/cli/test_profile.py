@@ -59,8 +59,16 @@ def test_only_a_timing_that_would_fail_its_baseline_is_repeated(tmp_path, monkey
 
 def test_a_baseline_without_timings_is_refused_before_anything_is_timed(tmp_path):
     (tmp_path / "sizes.json").write_text(json.dumps(rows("fcn-plus", "--profile", "demo", "--size-only")))
-    assert "holds no timings" in run("profile", "fcn-plus", "--baseline", "sizes.json", code=2).output
+    assert "with no timings" in run("profile", "fcn-plus", "--baseline", "sizes.json", code=2).output
     assert "No baseline at" in run("profile", "fcn-plus", "--baseline", "absent.json", code=2).output
+
+
+def test_a_profile_never_overwrites_its_baseline(tmp_path):
+    arguments = ("profile", "fcn-plus", "--profile", "demo", "--measure", "forward", *QUICKLY)
+    run(*arguments)
+    before = (tmp_path / "reports/demo/profile.json").read_text()
+    assert "would overwrite" in run(*arguments, "--baseline", "reports/demo/profile.json", code=2).output
+    assert (tmp_path / "reports/demo/profile.json").read_text() == before
 
 
 def test_each_command_measures_afresh_and_keeps_its_samples(tmp_path):

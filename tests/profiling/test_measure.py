@@ -64,9 +64,9 @@ def test_each_figure_follows_from_the_clock(clock):
     assert row.train_images_per_second == close(1 / 0.3)
     assert row.train_data_wait_share < 1e-3
     assert row.matmul_peak_share == close(4 * row.gflops * 1e9 / 0.4 / 1e6)
-    assert row.quickest.keys() == {"forward", "file_to_mask", "train"}
+    assert row.rounds.keys() == {"forward", "file_to_mask", "train"}
     assert row.reference.keys() == {
-        name + kind for name in row.quickest for kind in ("", "/overhead", "/cache")
+        name + kind for name in row.rounds for kind in ("", "/overhead", "/cache")
     }
 
 
@@ -97,7 +97,7 @@ def test_compiling_is_reported_apart_and_undone(clock, monkeypatch):
     model = Scripted(lambda _: clock.__setitem__(0, clock[0] + 1))
     fast, eager = profile(model, mode=["compiled", "eager"], seconds=3)
     assert (fast.forward_compile_seconds, fast.train_compile_seconds) == pytest.approx((60, 60), rel=1e-3)
-    assert max(max(fast.samples[name]) for name in fast.quickest) == pytest.approx(1, rel=1e-3)
+    assert max(max(fast.samples[name]) for name in fast.rounds) == pytest.approx(1, rel=1e-3)
     assert (eager.forward_compile_seconds, eager.gflops) == (None, fast.gflops)
 
 

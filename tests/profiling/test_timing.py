@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from segrepro.profiling import timing
+from segrepro.profiling.rows import quick
 from segrepro.profiling.timing import Stopwatch, quickest_attempt, sample
 
 
@@ -79,14 +81,22 @@ def test_the_reference_runs_before_between_and_after_the_rounds():
 def test_quick_work_is_watched_for_its_whole_budget_and_sampled_evenly():
     clock = FakeClock()
     found = sample(clock.work(*[1 / 512] * 1024, 1 / 1024), 3, clock, clock.reference, warm_seconds=1)
-    assert found.seconds == found.stages["work"] == [1 / 512] * 100 + [1 / 1024] * 100
-    assert (found.quickest[0], found.quickest[-1]) == (1 / 512, 1 / 1024)
-    assert len(found.references["fixed"]) == len(found.quickest) + 1
+    assert found.kept(found.seconds) == found.kept(found.stages["work"]) == [1 / 512] * 100 + [1 / 1024] * 100
+    assert (found.rounds[0], found.rounds[-1]) == (1 / 512, 1 / 1024)
+    assert len(found.references["fixed"]) == len(found.rounds) + 1
+
+
+@pytest.mark.parametrize("budget", [2, 3, 4, 5, 10])
+def test_a_stall_in_every_tenth_iteration_shows_in_the_kept_samples_and_in_overlapping_rounds(budget):
+    clock = FakeClock()
+    found = sample(clock.work(*([0.001] * 9 + [0.011]) * 1000), budget, clock, {}, overlap=True)
+    assert np.mean(found.kept(found.seconds)) == pytest.approx(0.002, rel=0.03)
+    assert quick(found.rounds) > 0.0016
 
 
 def test_a_long_budget_has_about_a_hundred_rounds():
     clock = FakeClock()
-    assert len(sample(clock.work(1 / 8), 100, clock, {}).quickest) == 101
+    assert len(sample(clock.work(1 / 8), 100, clock, {}).rounds) == 101
 
 
 @pytest.mark.parametrize(
@@ -99,11 +109,11 @@ def test_patience_ends_when_it_is_spent_or_the_work_is_quick_enough(patience, en
     def attempt():
         return sample(clock.work(next(speeds)), 12 - 1e-9, clock, {}, warm_seconds=2)
 
-    best, count = quickest_attempt(attempt, patience, enough, clock)
+    best, count = quickest_attempt(attempt, patience, enough, clock, "work")
     assert (set(best.seconds), count) == ({kept}, attempts)
 
 
-@pytest.mark.parametrize(("seconds", "samples"), [(1 / 1024, 200), (0.125, 8), (0.75, 3), (2, 2), (100, 1)])
+@pytest.mark.parametrize(("seconds", "samples"), [(1 / 1024, 1024), (0.125, 8), (0.75, 3), (2, 2), (100, 1)])
 def test_the_budget_sets_the_number_of_samples(seconds, samples):
     clock = FakeClock()
     assert sample(clock.work(seconds), 1, clock, clock.reference).seconds == [seconds] * samples
@@ -124,6 +134,6 @@ def test_a_stage_that_comes_twice_is_summed():
 
 def test_queued_work_is_timed_to_its_end_and_overlaps_only_when_asked():
     latency, training = FakeGpu(), FakeGpu()
-    assert sample(latency.launch, 400, latency, {}, warm_seconds=40).seconds == [1] * 200
-    assert sample(training.launch, 400, training, {}, warm_seconds=40, overlap=True).seconds == [1] * 200
+    assert sample(latency.launch, 400, latency, {}, warm_seconds=40).seconds == [1] * 400
+    assert sample(training.launch, 400, training, {}, warm_seconds=40, overlap=True).seconds == [1] * 400
     assert training.waits < 110 < 400 < latency.waits

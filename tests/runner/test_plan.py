@@ -197,7 +197,7 @@ def test_estimates_grow_with_the_work(plan, paper, tmp_path):
 
     assert seconds(steps=3 * 10**5) == pytest.approx(3 * seconds(), rel=0.01)
     assert seconds(trunk="resnet152") > seconds()
-    assert seconds(trunk="resnet152", zoom=2) == pytest.approx(4 * seconds(trunk="resnet152"), rel=0.1)
+    assert (seconds(zoom=3) - seconds()) / (seconds(zoom=2) - seconds()) == pytest.approx((9 - 1) / (4 - 1))
     assert seconds(frozen_stages=0) > seconds(frozen_stages=3)
 
 

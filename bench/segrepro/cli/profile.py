@@ -109,6 +109,7 @@ def _profile(
         out = out or speed.default_folder(request.store, models, request.chosen_profile, profiles.FULL_WIDTH)
         trace = {"trace": out / "traces" if given.get("trace") else None}
         conditions = validated(Conditions, given | trace, "segrepro profile")
+        speed.spare_baseline(conditions.baseline, out)
         rows = profiles.profile(request, models, classes, dataset, conditions)
     if as_json:
         options.print_json(speed.as_json(rows))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 from urllib.parse import quote
@@ -38,6 +38,7 @@ from segrepro.profiling.timing import (
     time_once,
 )
 from segrepro.profiling.workloads import DATA, Workloads, compiled, has_stages
+from segrepro.progress import say
 from segrepro.protocols import Modality, Proposer, Segmenter, Trainable
 from segrepro.readers.dataset import Dataset, Split
 
@@ -158,11 +159,11 @@ class _Measurement:
     def fields(self) -> dict[str, Any]:
         samples, references, case = {}, {}, self._case
         for name, timing in self._timings.items():
-            samples[name] = timing.seconds
+            samples[name] = timing.kept(timing.seconds)
             for kind, seconds in timing.references.items():
                 references[name if kind == "arithmetic" else f"{name}/{kind}"] = seconds
             if len(timing.stages) > 1:
-                samples |= {f"{name}/{stage}": seconds for stage, seconds in timing.stages.items()}
+                samples |= {f"{name}/{stage}": timing.kept(each) for stage, each in timing.stages.items()}
         arithmetic = [seconds for name in self._timings for seconds in references[name]]
         return self._found | {
             "batch_size": case.batch_size,
@@ -173,7 +174,8 @@ class _Measurement:
             "notes": self._notes,
             "settings": self._settings,
             "samples": _to_the_nanosecond(samples),
-            "quickest": _to_the_nanosecond({name: each.quickest for name, each in self._timings.items()}),
+            "mean_seconds": {name: fmean(each.seconds) for name, each in self._timings.items()},
+            "rounds": _to_the_nanosecond({name: each.rounds for name, each in self._timings.items()}),
             "reference": _to_the_nanosecond(references),
             "reference_ms": 1000 * median(arithmetic) if arithmetic else None,
         }
@@ -277,10 +279,12 @@ class _Measurement:
             warm_seconds=warm_seconds,
             overlap=name != "forward",
         )
-        timing, self._settings["attempts"][name] = quickest_attempt(
-            attempt, self._conditions.patient_seconds, self._enough(name), self._watch
+        timing, attempts = quickest_attempt(
+            attempt, self._conditions.patient_seconds, self._enough(name), self._watch, name
         )
-        self._timings[name] = timing
+        self._timings[name], self._settings["attempts"][name] = timing, attempts
+        if attempts > 1:
+            self._notes.append(f"Its {name} timing is the quickest of {attempts} attempts.")
         images = self._case.batch_size * len(timing.seconds)
         self._found[f"{name}_images_per_second"] = images / sum(timing.seconds)
         if self._conditions.trace:
@@ -288,12 +292,16 @@ class _Measurement:
         return timing
 
     def _enough(self, name: str) -> float:
-        """With no baseline, nothing is quick enough to stop at. With one that lacks this timing, all is."""
+        """The seconds at which repeating stops. 0 spends all the patience, and infinity none."""
         if self._limits is None:
             return 0.0
         case = self._case
         row = place(self._subject.name, case.batch_size, self._size, case.precision, case.mode)
-        return self._limits.get((*row, name, self._hardware.name), math.inf)
+        key = tuple(" ".join(part.split()) for part in (*row, name, self._hardware.name))
+        if key in self._limits:
+            return self._limits[key]
+        say(f"The baseline has no timing of {' / '.join(key)}.")
+        return 0.0 if self._conditions.patience else math.inf
 
     def _trace(self, folder: Path, name: str, iteration: Iteration) -> None:
         """One further iteration, since tracing slows what it watches."""

@@ -69,8 +69,10 @@ class Row(Record):
     settings: dict[str, Any] = {}
 
     samples: dict[str, tuple[float, ...]] = {}
-    """Seconds of each iteration, by measure (`forward`, `file_to_mask`, `train`) and by `measure/stage`."""
-    quickest: dict[str, tuple[float, ...]] = {}
-    """Seconds of the quickest iteration in each round, by measure."""
+    """Seconds of iterations, by measure (`forward`, `file_to_mask`, `train`) and by `measure/stage`."""
+    mean_seconds: dict[str, float] = {}
+    """Of all iterations, including those that `samples` leaves out, by measure."""
+    rounds: dict[str, tuple[float, ...]] = {}
+    """Seconds of an iteration in each round, by measure: the quickest forward pass, or the others' mean."""
     reference: dict[str, tuple[float, ...]] = {}
     """Seconds of fixed workloads around each round: arithmetic by measure, the others by `measure/kind`."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 
 from segrepro.evaluation.protocol import evenly_spaced
 from segrepro.profiling.rows import quick
+from segrepro.progress import duration, say
 
 Iteration = Callable[[], Iterable[str]]
 """Does the work once, and yields the name of each of its stages as that ends."""
@@ -71,18 +73,19 @@ def stopwatch_for(device: torch.device) -> Stopwatch:
 class Timing:
     seconds: list[float] = field(default_factory=list)
     stages: dict[str, list[float]] = field(default_factory=dict)
-    quickest: list[float] = field(default_factory=list)
-    """Of each round."""
+    rounds: list[float] = field(default_factory=list)
+    """Each one's quickest iteration, or its mean where iterations overlap and so borrow each other's time."""
     references: dict[str, list[float]] = field(default_factory=dict)
     """Before each round, and after the last."""
 
     def share(self, stage: str) -> float:
         return sum(self.stages[stage]) / sum(self.seconds)
 
-    def thin(self) -> None:
-        kept = evenly_spaced(len(self.seconds), MOST_SAMPLES)
-        for series in (self.seconds, *self.stages.values()):
-            series[:] = [series[index] for index in kept if index < len(series)]
+    def kept(self, series: list[float]) -> list[float]:
+        """Of `seconds` or a stage: iterations evenly spaced by rank, since work may repeat in cycles."""
+        ranked = sorted(range(len(self.seconds)), key=self.seconds.__getitem__)
+        chosen = sorted(ranked[rank] for rank in evenly_spaced(len(ranked), MOST_SAMPLES))
+        return [series[index] for index in chosen if index < len(series)]
 
 
 def run(iteration: Iteration) -> None:
@@ -125,7 +128,6 @@ def sample(
             timing.references.setdefault(name, []).append(time_once(reference, watch))
         count, spent = len(timing.seconds), sum(timing.seconds)
         if spent >= budget * (1 if count >= FEWEST_SAMPLES else OVERRUN):
-            timing.thin()
             return timing
         # Rounds are counted out, because the host's clock says nothing of work that is only queued.
         fitting = math.ceil(min(round_seconds, budget - spent) * count / spent) if count else 1
@@ -133,7 +135,7 @@ def sample(
 
 
 def quickest_attempt(
-    attempt: Callable[[], Timing], patience: float, enough: float, watch: Stopwatch
+    attempt: Callable[[], Timing], patience: float, enough: float, watch: Stopwatch, what: str
 ) -> tuple[Timing, int]:
     """Repeat until iterations take `enough` seconds or less, or patience ends. Also counts the attempts.
 
@@ -141,8 +143,10 @@ def quickest_attempt(
     """
     end = watch.now() + patience
     best, attempts = attempt(), 1
-    while quick(best.quickest) > enough and watch.now() < end:
-        best = min(best, attempt(), key=lambda timing: quick(timing.quickest))
+    while quick(best.rounds) > enough and watch.now() < end:
+        if attempts == 1:
+            say(f"Repeating {what} for up to {duration(patience)}")
+        best = min(best, attempt(), key=lambda timing: quick(timing.rounds))
         attempts += 1
     return best, attempts
 
@@ -161,7 +165,7 @@ def _round(iteration: Iteration, count: int, watch: Stopwatch, overlap: bool, ti
         timing.seconds.append(sum(stages.values()))
         for stage, taken in stages.items():
             timing.stages.setdefault(stage, []).append(taken)
-    timing.quickest.append(min(timing.seconds[-count:]))
+    timing.rounds.append((fmean if overlap else min)(timing.seconds[-count:]))
 
 
 def reference_workloads(device: torch.device) -> References:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from segrepro.errors import InputError
 from segrepro.markup import csv_text, escape_markdown, markdown_table
 from segrepro.profiling.rows import FLOPS_UNIT, OK, Row
 from segrepro.reporting.folder import ReportFolder
@@ -71,6 +72,15 @@ def default_folder(store: Store, names: Sequence[str], chosen: str | None, other
     ]
     shared = set.intersection(*bound) if bound else set()
     return Path("reports") / (chosen or (shared.pop() if len(shared) == 1 else otherwise))
+
+
+def spare_baseline(baseline: Path | None, out: Path) -> None:
+    if baseline and baseline.resolve() in {
+        (out / name).resolve() for name in ("profile.json", "profile.csv")
+    }:
+        raise InputError(
+            f"This profile would overwrite its baseline, {baseline}. Copy that out of {out} first."
+        )
 
 
 def write_profile(rows: Sequence[Row], store: Store, out: Path) -> None:

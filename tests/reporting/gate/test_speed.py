@@ -45,7 +45,7 @@ def beside_a_neighbour(overhead, seconds, measure="forward", cache=1.0):
         f"{measure}/overhead": [0.0006 * factor for factor in (*overhead, overhead[-1])],
         f"{measure}/cache": [0.0001 * cache] * (len(rounds) + 1),
     }
-    row = timed(rounds, [], quickest={measure: rounds}, samples={measure: rounds}, reference=references)
+    row = timed(rounds, [], rounds={measure: rounds}, samples={measure: rounds}, reference=references)
     if measure == "train":
         row["train_images_per_second"] = row["forward_images_per_second"]
         row |= {"latency_ms": None, "forward_images_per_second": None}
@@ -81,6 +81,11 @@ def test_the_limit_that_ends_the_profilers_patience_is_the_gates_own(tmp_path, b
     assert [gate(tmp_path, steady(seconds), steady(0.02)).exit_code for seconds in (0.0229, 0.0231)] == [0, 1]
     key = "net", f"batch {batch_size}", "64x64", "float32", "eager", "forward", "CPU A"
     assert speed_limits(tmp_path / "baseline") == {key: pytest.approx(0.023)}
+
+
+def test_one_lucky_round_does_not_excuse_a_large_slowdown(tmp_path):
+    before, now = ([timed(seconds, [0.0004] * 11)] for seconds in ([0.01] * 10, [0.024] + [0.03] * 9))
+    assert gate(tmp_path, now, before).exit_code == 1
 
 
 def test_a_busy_machine_is_named_and_not_counted_as_a_pass(tmp_path):

@@ -53,8 +53,9 @@ class Entry:
     batch_size: int = 1
     samples: tuple[float, ...] = ()
     """Seconds of each iteration."""
-    quickest: tuple[float, ...] = ()
-    """Of each round of iterations."""
+    mean_seconds: float | None = None
+    rounds: tuple[float, ...] = ()
+    """Seconds of an iteration in each round."""
     reference: tuple[float, ...] = ()
     """Seconds of a fixed piece of arithmetic, before each round and after the last."""
     overhead: tuple[float, ...] = ()

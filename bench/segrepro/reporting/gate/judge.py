@@ -49,7 +49,9 @@ def speed_limits(baseline: Path) -> dict[tuple[str, ...], float]:
     read = _read_baseline(baseline)
     timed = [entry for entry in read.entries.values() if entry.kind == "speed" and entry.value]
     if not timed:
-        raise InputError(f"{baseline} holds no timings. Give a profile that was not made with --size-only.")
+        raise InputError(
+            f"{baseline} holds {read.source} with no timings. Give what `segrepro profile` wrote."
+        )
     return {(*entry.place, entry.measure, entry.device): passing_seconds(entry) for entry in timed}
 
 

@@ -233,7 +233,8 @@ def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterat
                 measure=measure,
                 batch_size=count("batch_size") or 1,
                 samples=_seconds(fields, "samples", measure, where),
-                quickest=_seconds(fields, "quickest", measure, where),
+                mean_seconds=next(iter(_seconds(fields, "mean_seconds", measure, where)), None),
+                rounds=_seconds(fields, "rounds", measure, where),
                 reference=_seconds(fields, "reference", measure, where),
                 overhead=_seconds(fields, "reference", f"{measure}/overhead", where),
                 cache=_seconds(fields, "reference", f"{measure}/cache", where),
@@ -249,7 +250,8 @@ def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterat
 
 def _seconds(fields: dict[str, str], name: str, measure: str, where: str) -> tuple[float, ...]:
     try:
-        seconds = tuple(map(float, json.loads(fields.get(name) or "{}").get(measure, ())))
+        found = json.loads(fields.get(name) or "{}").get(measure, [])
+        seconds = tuple(map(float, found if isinstance(found, list) else [found]))
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"{where}: its {name} are cut short or changed, as a spreadsheet does to long cells. "

@@ -17,10 +17,11 @@ CONVERGENCE_DEVIATIONS = 3
 
 _BASELINE_QUANTILE = 0.25
 """Set against the new timing's quickest. The gap costs a steady baseline little, and grows with its noise."""
-_CACHE_POWER = 0.25
+_CACHE_POWER, _MOST_FOR_THE_CACHE = 0.25, 1.3
 """Reads from a shared cache can take six times as long, and a step that brings in new data then 1.5 times."""
 _SHORT_IN_REFERENCES = 5
-_UNSTEADY = 1.1
+_UNSTEADY, _UNSTEADY_POWER = 1.1, 5
+"""Rivals for a core lengthen every long iteration far more than they spread them."""
 _PAUSED = 1.5
 _BUSY = 1.2
 
@@ -36,10 +37,10 @@ def judge_speed(old: Entry, new: Entry) -> Finding:
     ratio = quick(_rounds(new)) / _usual(old)
     allowed = (1 + SLOWDOWN) * (1 + old.rounding / old.value + new.rounding / new.value)
     if ratio <= allowed:
-        return Finding.of(old, new, "passed", f"at most {SLOWDOWN:.0%} slower")
+        return Finding.of(old, new, "passed", f"its quick rounds are at most {SLOWDOWN:.0%} slower")
     slower = f"iterations take {ratio - 1:.0%} longer"
-    if _unexplained(ratio, old, new) <= allowed or (_is_long(new) and _is_unsteady(old, new)):
-        reason = f"{slower}, which a busy machine explains: `profile --baseline` waits for a quiet moment"
+    if _unexplained(ratio, old, new) <= allowed:
+        reason = f"{slower}, which a busy machine explains: wait longer with `profile --patience`"
         return Finding.of(old, new, "not compared", reason)
     return Finding.of(old, new, "regression", f"slower: {slower}, and {SLOWDOWN:.0%} is allowed")
 
@@ -75,14 +76,16 @@ def _interruption(entry: Entry) -> float:
 
 
 def _rounds(entry: Entry) -> list[float]:
-    """The seconds of each round's quickest iteration, in proportion to the value that the entry states."""
+    """The seconds of an iteration in each round, in proportion to the value that the entry states."""
     assert entry.value is not None
     stated = entry.value / 1000 if entry.lower_is_better else entry.batch_size / entry.value
     if not entry.samples:
         return [stated]
     # A latency is the median of its samples, and a rate is from their mean.
-    centre = np.median(entry.samples) if entry.lower_is_better else np.mean(entry.samples)
-    return [float(seconds * stated / centre) for seconds in entry.quickest or entry.samples]
+    centre = (
+        np.median(entry.samples) if entry.lower_is_better else entry.mean_seconds or np.mean(entry.samples)
+    )
+    return [float(seconds * stated / centre) for seconds in entry.rounds or entry.samples]
 
 
 def _usual(old: Entry) -> float:
@@ -98,9 +101,10 @@ def _unexplained(ratio: float, old: Entry, new: Entry) -> float:
     left = min(readings)
     if _is_long(new):
         # A few brief references catch only some of the interruptions that every long iteration suffers.
-        left /= _interruption(new) ** 2
+        left /= max(_interruption(new) ** 2, _unsteadiness(old, new) ** _UNSTEADY_POWER)
     if new.measure != "forward" and old.cache and new.cache:
-        left /= float(np.median(new.cache) / min(quick(old.cache), quick(new.cache))) ** _CACHE_POWER
+        crowding = float(np.median(new.cache)) / min(quick(old.cache), quick(new.cache))
+        left /= min(crowding**_CACHE_POWER, _MOST_FOR_THE_CACHE)
     return left
 
 
@@ -109,10 +113,10 @@ def _is_long(entry: Entry) -> bool:
     return bool(entry.reference) and quick(_rounds(entry)) > _SHORT_IN_REFERENCES * quick(entry.reference)
 
 
-def _is_unsteady(old: Entry, new: Entry) -> bool:
+def _unsteadiness(old: Entry, new: Entry) -> float:
     """Slower code is steadily slow. Rounds that vary far more than they did were interrupted."""
-    before, after = (np.quantile(rounds, 0.75) / min(rounds) for rounds in map(_rounds, (old, new)))
-    return bool(after > _UNSTEADY * before)
+    before, after = (np.quantile(rounds, 0.75) / quick(rounds) for rounds in map(_rounds, (old, new)))
+    return float(after / before) if after > _UNSTEADY * before else 1.0
 
 
 def _beside_overhead(entry: Entry) -> np.ndarray:
