@@ -1,5 +1,6 @@
 """Weights on disk, with the model's definition and class list beside them. Nothing is unpickled."""
 
+import hashlib
 import json
 import pickle
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
-from segrepro.files import replacing
+from segrepro.files import digest, file_digest, replacing
 
 _METADATA_KEY = "segrepro"
 
@@ -48,6 +49,15 @@ def read_metadata(path: Path) -> dict | None:
             return json.loads((file.metadata() or {}).get(_METADATA_KEY, "null"))
     except (SafetensorError, OSError, json.JSONDecodeError) as error:
         raise _unreadable(path, error) from error
+
+
+def weights_digest(path: Path) -> str:
+    """Leaves out the definition beside our own tensors, which gains a field with each new parameter."""
+    if read_metadata(path) is None:
+        return file_digest(path)
+    with safe_open(path, "pt") as file:
+        stored = ((name, file.get_tensor(name).reshape(-1).view(torch.uint8)) for name in file.keys())  # noqa: SIM118
+        return digest({name: hashlib.sha256(data.numpy()).hexdigest() for name, data in stored})
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from segrepro.adapters.build import build
-from segrepro.adapters.weights import load_weights, read_tensors, save_weights
+from segrepro.adapters.weights import load_weights, read_tensors, save_weights, weights_digest
 from segrepro.errors import InputError
 from segrepro.evaluation.evaluator import evaluate_split, merge
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
 from segrepro.evaluation.protocol import sampled
-from segrepro.files import digest, file_digest, replacing, write_text
+from segrepro.files import digest, replacing, write_text
 from segrepro.hardware import Hardware
 from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
@@ -143,7 +143,7 @@ class Work:
         """
         key = self.job.upstream.get("weights")
         path = self._weights(key) if key else self.job.model.weights
-        return "w-" + (file_digest(path) if path else digest(self.job.identity["model"]))
+        return "w-" + (weights_digest(path) if path else digest(self.job.identity["model"]))
 
     def _size(self) -> dict[str, Any]:
         size = size_without_weights(self.job.model, self.job.classes)
