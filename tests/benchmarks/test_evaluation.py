@@ -33,9 +33,10 @@ def briefly_trained(hardware):
     """So that its scores have regions, as real ones do. Zeros and noise would each mislead."""
     torch.manual_seed(0)
     catalog, generator = Catalog(), np.random.default_rng(2)
-    model = hardware.place(
-        build(specify(catalog, catalog.model("fcn-plus"), sized("quick", "demo")), CLASSES, pretrained=False)
+    spec = specify(
+        catalog, catalog.model("fcn-plus"), sized("paper", "demo"), sized({"trunk": "resnet18"}, {})
     )
+    model = hardware.place(build(spec, CLASSES, pretrained=False))
     optimiser = torch.optim.AdamW(model.parameters(), 5e-4)
     for _ in range(sized(40, 20)):
         drawn = zip(*(scene(generator, (96, 96)) for _ in range(4)), strict=True)

@@ -21,7 +21,7 @@ def baseline(tmp_path_factory):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("patient", [False, True])
+@pytest.mark.parametrize("patient", [False, True], ids=["one-attempt", "with-baseline"])
 def test_twenty_unchanged_runs_pass(benchmark, baseline, tmp_path, patient):
     waiting = ("--baseline", baseline) if patient else ()
     results = [profiled(tmp_path / f"{number}.json", *waiting) for number in range(20)]

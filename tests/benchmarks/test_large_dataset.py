@@ -37,6 +37,7 @@ def test_ade20k_trains_within_8_gb(benchmark, record, tmp_path):
     write_ade20k(tmp_path)
     save_file(timm.create_model("resnet18").state_dict(), tmp_path / "trunk.safetensors")
     settings = [f"trunk_path={tmp_path / 'trunk.safetensors'}", f"max_steps={sized(40, 1)}", "validations=1"]
+    settings += ["trunk=resnet18"]
     settings += sized([], ["holdout=1", "batch_size=2"])
     arguments = ["train", "holistic-fcn-plus", "--dataset", "ade20k", "--profile", "quick", "--device", "cpu"]
     arguments += ["--data", tmp_path, "--store", tmp_path / "runs", *sized([], ["--allow-partial"])]

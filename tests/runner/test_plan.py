@@ -143,7 +143,7 @@ def test_a_declared_subset_may_test_a_claim_unless_it_is_also_cut(plan, paper, s
 
 def test_a_users_own_run_departs_from_no_paper(plan, paper):
     listed = plan(paper, chosen_profile="quick").bindings[0].deviations
-    assert listed[0] == "network: trunk resnet18.a1_in1k (in place of resnet152)"
+    assert listed[0].startswith("network: trunk resnet50.tv_in1k (in place of resnet152)")
     assert "paper" not in " ".join(listed)
 
 

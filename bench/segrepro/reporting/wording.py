@@ -11,7 +11,7 @@ _BESIDE_A_PAPER = {
         "Quick profile: real data, with smaller networks and short schedules. "
         "It departs from the papers by design, so a difference from them is not a failed replication."
     ),
-    "fast": "Fast profile: real data and the papers' networks, with a tuned schedule in place of theirs.",
+    "fast": "Fast profile: real data and the papers' networks, with a batched schedule in place of theirs.",
     "paper": "Paper profile: the networks and recipes as published, but for the departures listed.",
 }
 _ALONE = {
