@@ -19,9 +19,10 @@ _FROZEN_STAGE_SHARE = 0.1  # of the arithmetic, which then has no backward pass
 _SAMPLED_IMAGES = 5
 _ASSUMED_GFLOP_PER_MEGAPIXEL = 400.0  # about a ResNet-50 with a decoder
 _OVERHEAD_GFLOP_PER_IMAGE = 0.25  # the arithmetic that would fit in the time spent outside the network
+_LABEL_GFLOP_PER_MEGAPIXEL = 15.0  # the same, for augmentation and the loss
 _STARTUP_SECONDS = 0.3
 _LONG_ENOUGH_SECONDS = 20.0
-_BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 270.0, 45.0, 50_000.0  # GFLOP/s, sustained
+_BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 250.0, 45.0, 50_000.0  # GFLOP/s, sustained
 
 
 class Estimator:
@@ -94,9 +95,8 @@ def _gflop(job: Job, megapixels: float) -> float:
     if recipe is None:
         return 0.0
     frozen = _FROZEN_STAGE_SHARE * job.model.parameters.get("frozen_stages", 0)
-    sample = (
-        (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model) * _sample_megapixels(recipe, megapixels)
-    )
+    network = (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model)
+    sample = (network + _LABEL_GFLOP_PER_MEGAPIXEL) * _sample_megapixels(recipe, megapixels)
     steps = recipe.total_steps(images)
     validated = min(steps, recipe.validations) * recipe.held_out(images)
     seen = math.prod(recipe.resize) / 1e6 if recipe.resize else megapixels
