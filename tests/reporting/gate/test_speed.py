@@ -65,6 +65,16 @@ def test_a_neighbour_that_spares_arithmetic_neither_fails_the_gate_nor_hides_a_s
     assert gate(tmp_path, beside_a_neighbour(overhead, 0.0013), baseline).exit_code == 1
 
 
+@pytest.mark.parametrize(("seconds", "verdict"), [(0.001, "passed"), (0.0013, "not compared")])
+def test_a_slowdown_that_a_busy_baseline_covers_is_named_and_not_counted_as_a_pass(
+    tmp_path, seconds, verdict
+):
+    found = gate(tmp_path, beside_a_neighbour([1] * 20, seconds), beside_a_neighbour([1.5] * 20, 0.001))
+    timings = [finding for finding in found.findings if finding.kind == "speed"]
+    assert [finding.verdict for finding in timings] == [verdict] * 2
+    assert ("50% slower for the baseline" in timings[0].reason) == (verdict != "passed")
+
+
 @pytest.mark.parametrize(("measure", "cache", "code"), [("train", 1, 1), ("train", 5, 0), ("forward", 5, 1)])
 def test_a_crowded_cache_excuses_only_work_that_brings_in_new_data(tmp_path, measure, cache, code):
     results = beside_a_neighbour([1] * 20, 0.0065, measure, cache)

@@ -221,6 +221,9 @@ def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterat
     protocol = "; ".join(filter(None, conditions))
     sizes = {"parameters": (model,), "size_mib": (model,), "gflops": (model, size)}
     entries = [Entry(names, column, "size", protocol=protocol) for column, names in sizes.items()]
+    samples, means, rounds, references = (
+        _seconds(fields, name, where) for name in ("samples", "mean_seconds", "rounds", "reference")
+    )
     for column, measure in _SPEEDS.items():
         entries.append(
             Entry(
@@ -232,12 +235,12 @@ def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterat
                 device=fields.get("device", ""),
                 measure=measure,
                 batch_size=count("batch_size") or 1,
-                samples=_seconds(fields, "samples", measure, where),
-                mean_seconds=next(iter(_seconds(fields, "mean_seconds", measure, where)), None),
-                rounds=_seconds(fields, "rounds", measure, where),
-                reference=_seconds(fields, "reference", measure, where),
-                overhead=_seconds(fields, "reference", f"{measure}/overhead", where),
-                cache=_seconds(fields, "reference", f"{measure}/cache", where),
+                samples=samples.get(measure, ()),
+                mean_seconds=next(iter(means.get(measure, ())), None),
+                rounds=rounds.get(measure, ()),
+                reference=references.get(measure, ()),
+                overhead=references.get(f"{measure}/overhead", ()),
+                cache=references.get(f"{measure}/cache", ()),
             )
         )
     for entry in entries:
@@ -248,15 +251,19 @@ def _profile_row(fields: dict[str, str], numbers: Numbers, where: str) -> Iterat
             yield replace(entry, gap=status, broken=status.startswith("failed"))
 
 
-def _seconds(fields: dict[str, str], name: str, measure: str, where: str) -> tuple[float, ...]:
+def _seconds(fields: dict[str, str], name: str, where: str) -> dict[str, tuple[float, ...]]:
     try:
-        found = json.loads(fields.get(name) or "{}").get(measure, [])
-        seconds = tuple(map(float, found if isinstance(found, list) else [found]))
+        seconds = {
+            measure: tuple(map(float, found if isinstance(found, list) else [found]))
+            for measure, found in json.loads(fields.get(name) or "{}").items()
+        }
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"{where}: its {name} are cut short or changed, as a spreadsheet does to long cells. "
             "Use the profile.json that was written beside it."
         ) from error
-    if not all(0 < each < float("inf") for each in seconds):
+    # A stage is never gated, and may be too brief for the clock.
+    gated = (found for measure, found in seconds.items() if name != "samples" or "/" not in measure)
+    if not all(0 < each < float("inf") for found in gated for each in found):
         raise InputError(f"{where}: its {name} hold a time that is not a positive number. Profile again.")
     return seconds

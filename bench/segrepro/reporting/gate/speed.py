@@ -37,6 +37,12 @@ def judge_speed(old: Entry, new: Entry) -> Finding:
     ratio = quick(_rounds(new)) / _usual(old)
     allowed = (1 + SLOWDOWN) * (1 + old.rounding / old.value + new.rounding / new.value)
     if ratio <= allowed:
+        if (quicker := _machine_speedup(old, new)) * ratio > allowed and quicker > _BUSY:
+            reason = (
+                f"the machine was {quicker - 1:.0%} slower for the baseline, which may hide a slowdown: "
+                "record the baseline again"
+            )
+            return Finding.of(old, new, "not compared", reason)
         return Finding.of(old, new, "passed", f"its quick rounds are at most {SLOWDOWN:.0%} slower")
     slower = f"iterations take {ratio - 1:.0%} longer"
     if _unexplained(ratio, old, new) <= allowed:
@@ -92,10 +98,19 @@ def _usual(old: Entry) -> float:
     return float(np.quantile(_rounds(old), _BASELINE_QUANTILE))
 
 
+def _machine_speedup(old: Entry, new: Entry) -> float:
+    """The most by which a reference workload has quickened since the baseline."""
+    return max(_reference_speedups(old, new), default=1.0)
+
+
+def _reference_speedups(old: Entry, new: Entry) -> list[float]:
+    pairs = (old.reference, new.reference), (old.overhead, new.overhead)
+    return [quick(before) / quick(now) for before, now in pairs if before and now]
+
+
 def _unexplained(ratio: float, old: Entry, new: Entry) -> float:
     """What is left of a slowdown after the kindest reading of the reference workloads."""
-    pairs = (old.reference, new.reference), (old.overhead, new.overhead)
-    readings = [ratio, *(ratio * quick(before) / quick(now) for before, now in pairs if before and now)]
+    readings = [ratio, *(ratio * speedup for speedup in _reference_speedups(old, new))]
     if all(len(entry.overhead) == len(_rounds(entry)) + 1 for entry in (old, new)):
         readings += (_beside_overhead(new) / _beside_overhead(old)).tolist()
     left = min(readings)
