@@ -93,6 +93,8 @@ def test_a_mistyped_target_gets_a_suggestion(targets, rows, suggestion):
         (RUN + 'recipie = "fcn"', 'runs.a.recipie: unknown field. Did you mean "recipe"'),
         (RUN + "set = { epocs = 3 }", 'unknown setting "epocs". Did you mean "epochs"'),
         (RUN + "set = { lr = -1 }", "runs.a, lr: Input should be greater than 0"),
+        (RUN + 'set = { lr = "1  2" }', r"\(found '1  2'\)"),
+        (RUN + f'set = {{ lr = "{"x" * 999}" }}', r"\(found 'x{199}\)"),
         (RUN + 'start_from = "a"', "runs depend on each other"),
         (RUN + 'recipe = "light-dcnn-proposals"', "trains on proposals"),
         (RUN + 'recipe = "mine"\n[recipes.mine]\nlr = 1', "give epochs or steps"),

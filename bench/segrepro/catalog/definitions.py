@@ -5,7 +5,6 @@ import sys
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from textwrap import shorten
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -241,5 +240,5 @@ def _explain(fault: Any, where: object) -> str:
         near = get_close_matches(str(fault["loc"][-1]), known - {fault["loc"][-1]}, n=1)
         return f"{where}, {field}: unknown field. " + (f'Did you mean "{near[0]}"?' if near else "Remove it.")
     message = fault["msg"].removeprefix("Value error, ")
-    found = "" if isinstance(fault["input"], dict) else f" (found {shorten(repr(fault['input']), 200)})"
+    found = "" if isinstance(fault["input"], dict) else f" (found {fault['input']!r:.200})"
     return f"{where}{', ' if field else ''}{field}: {message}{found}."
