@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from segrepro.adapters.base import TorchAdapter, pixel_loss
 from segrepro.adapters.parameters import checked
-from segrepro.adapters.warping import warp
+from segrepro.adapters.warping import warp, warp_labels
 from segrepro.errors import InputError
 from segrepro.networks.grids import cell_count
 from segrepro.networks.holistic import (
@@ -132,12 +132,8 @@ class Holistic(Plus):
             present = classes_in_cells(batch.labels, self.classes, batch.labels.shape[1:])[:, 0, 0]
             return {"pixel": pixel_loss(self.predict_knowing(batch.images, present).scores["main"], batch)}
         scores, patches, _ = self._both_branches(batch.images)
-        labels = batch.labels
-        if self.zoom != 1:
-            labels = F.interpolate(labels[None].float(), self._zoomed_size(labels), mode="nearest-exact")[0]
-        targets = patch_targets(
-            labels.to(batch.labels.dtype), self.classes, self.patch_stride, self.patch_size
-        )
+        labels = warp_labels(batch.labels, self._zoomed_size(batch.labels))
+        targets = patch_targets(labels, self.classes, self.patch_stride, self.patch_size)
         # Some trunks round their sizes down, and so have no cell for the last few pixels.
         targets = targets[..., : patches.shape[-2], : patches.shape[-1]]
         return {"pixel": pixel_loss(scores, batch), "patch": self.patch_weight * patch_loss(patches, targets)}

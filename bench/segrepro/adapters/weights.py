@@ -55,9 +55,8 @@ def weights_digest(path: Path) -> str:
     """Leaves out the definition beside our own tensors, which gains a field with each new parameter."""
     if read_metadata(path) is None:
         return file_digest(path)
-    with safe_open(path, "pt") as file:
-        stored = ((name, file.get_tensor(name).reshape(-1).view(torch.uint8)) for name in file.keys())  # noqa: SIM118
-        return digest({name: hashlib.sha256(data.numpy()).hexdigest() for name, data in stored})
+    stored = {name: tensor.reshape(-1).view(torch.uint8) for name, tensor in read_tensors(path).items()}
+    return digest({name: hashlib.sha256(data.numpy()).hexdigest() for name, data in stored.items()})
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from segrepro.adapters.warping import warp
+from segrepro.adapters.warping import warp, warp_labels
 from segrepro.evaluation.background import in_threads
 from segrepro.protocols import VOID, Batch
 from segrepro.training.decoded import Decoded
@@ -104,9 +103,7 @@ class Batches:
         if draw.instance:
             instances = _integers(window[..., channels + label_bytes :])
             labels = labels.masked_fill((instances != draw.instance) & (labels != VOID), _BACKGROUND)
-        if draw.size != labels.shape:
-            labels = functional.interpolate(labels[None, None].float(), draw.size, mode="nearest-exact")[0, 0]
-        return labels
+        return warp_labels(labels[None], draw.size)[0]
 
     def _boxes(self, draw: Draw) -> Tensor:
         height, width = draw.size
