@@ -201,6 +201,19 @@ def test_estimates_grow_with_the_work(plan, paper, tmp_path):
     assert seconds(frozen_stages=0) > seconds(frozen_stages=3)
 
 
+@pytest.mark.parametrize("name", ["zoom", "frozen_stages", "input_size", "shorter_side"])
+@pytest.mark.parametrize("value", ["auto", [1, 2], None, -1])
+def test_a_parameter_that_only_shares_a_name_leaves_the_estimate_alone(plan, paper, tmp_path, name, value):
+    def seconds(parameters):
+        estimator = Estimator(Request(tmp_path / "runs").store, "cpu")
+        jobs = plan(paper, chosen_profile="quick").jobs.values()
+        models = [job.model.model_copy(update={"parameters": parameters}) for job in jobs]
+        changed = [job.model_copy(update={"model": model}) for job, model in zip(jobs, models, strict=True)]
+        return list(map(estimator.seconds, changed))
+
+    assert seconds({name: value}) == seconds({})
+
+
 def test_a_speed_learnt_on_two_threads_is_halved_for_one(plan, paper, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     jobs = plan(paper, chosen_profile="quick", settings={"steps": 10**5}).jobs.values()

@@ -94,7 +94,7 @@ def _gflop(job: Job, megapixels: float) -> float:
         return min(images, options.max_images or images) * views * each
     if recipe is None:
         return 0.0
-    frozen = _FROZEN_STAGE_SHARE * job.model.parameters.get("frozen_stages", 0)
+    frozen = min(1, _FROZEN_STAGE_SHARE * _number(job.model, "frozen_stages"))
     network = (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model)
     sample = (network + _LABEL_GFLOP_PER_MEGAPIXEL) * _sample_megapixels(recipe, megapixels)
     steps = recipe.total_steps(images)
@@ -107,17 +107,22 @@ def _gflop(job: Job, megapixels: float) -> float:
 
 def _cost(model: ModelSpec) -> float:
     own = model.gflop_per_megapixel or sum(map(_cost, model.parts.values())) or _ASSUMED_GFLOP_PER_MEGAPIXEL
-    return own * model.parameters.get("zoom", 1) ** 2
+    return own * _number(model, "zoom", 1) ** 2
+
+
+def _number(model: ModelSpec, name: str, default: float = 0) -> float:
+    """A user's model may give one of these names to a parameter of another kind."""
+    value = model.parameters.get(name)
+    return value if isinstance(value, int | float) and value > 0 else default
 
 
 def _prediction(model: ModelSpec, megapixels: float) -> float:
     """GFLOP for one image, for the usual ways in which a model chooses its own input size."""
-    parameters = model.parameters
     if "segmenter" in model.parts:
-        return (1 + parameters.get("top", 0)) * _prediction(model.parts["segmenter"], megapixels)
-    if isinstance(side := parameters.get("input_size"), int) and side:
+        return (1 + _number(model, "top")) * _prediction(model.parts["segmenter"], megapixels)
+    if side := _number(model, "input_size"):
         megapixels = side**2 / 1e6
-    elif side := parameters.get("shorter_side"):
+    elif side := _number(model, "shorter_side"):
         megapixels = _four_by_three(side)
     return _cost(model) * megapixels + _OVERHEAD_GFLOP_PER_IMAGE
 
@@ -132,5 +137,5 @@ def _sample_megapixels(recipe: Recipe, megapixels: float) -> float:
     return megapixels * statistics.mean(scale**2 for scale in recipe.scales)
 
 
-def _four_by_three(shorter_side: int) -> float:
+def _four_by_three(shorter_side: float) -> float:
     return shorter_side**2 * 4 / 3 / 1e6
