@@ -214,7 +214,7 @@ def test_a_parameter_that_only_shares_a_name_leaves_the_estimate_alone(plan, pap
     assert seconds({name: value}) == seconds({})
 
 
-def test_a_speed_learnt_on_two_threads_is_halved_for_one(plan, paper, tmp_path, monkeypatch):
+def test_a_speed_learnt_on_two_threads_is_scaled_for_one(plan, paper, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     jobs = plan(paper, chosen_profile="quick", settings={"steps": 10**5}).jobs.values()
     store = Request(tmp_path / "runs").store
@@ -224,4 +224,4 @@ def test_a_speed_learnt_on_two_threads_is_halved_for_one(plan, paper, tmp_path, 
         monkeypatch.setattr(type(store), "records", lambda _: [record])
         return sum(map(Estimator(store, "cpu").seconds, jobs))
 
-    assert seconds(threads=2) == pytest.approx(2 * seconds(threads=1), rel=0.01)
+    assert seconds(threads=2) == pytest.approx(1.74 * seconds(threads=1), rel=0.01)

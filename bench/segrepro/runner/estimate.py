@@ -20,6 +20,7 @@ _SAMPLED_IMAGES = 5
 _ASSUMED_GFLOP_PER_MEGAPIXEL = 400.0  # about a ResNet-50 with a decoder
 _OVERHEAD_GFLOP_PER_IMAGE = 0.25  # the arithmetic that would fit in the time spent outside the network
 _LABEL_GFLOP_PER_MEGAPIXEL = 15.0  # the same, for augmentation and the loss
+_THREAD_POWER = 0.8  # two threads train about 1.7 times as fast as one
 _STARTUP_SECONDS = 0.3
 _LONG_ENOUGH_SECONDS = 20.0
 _BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 250.0, 45.0, 50_000.0  # GFLOP/s, sustained
@@ -55,12 +56,12 @@ class Estimator:
             return _GPU_RATE
         cpuinfo = Path("/proc/cpuinfo")
         bfloat16 = job.precision != "float32" and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
-        return _threads() * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
+        return _threads() ** _THREAD_POWER * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
 
     def _rate_here(self, record: JobRecord) -> float:
         """A job may have shared the cores with another, as under `--device cpu,cpu`."""
         rate = record.gflop_per_second or 0.0
-        return rate if self._on_gpu else rate * _threads() / int(record.device.split()[-2])
+        return rate if self._on_gpu else rate * (_threads() / int(record.device.split()[-2])) ** _THREAD_POWER
 
 
 def _threads() -> int:
