@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from handmade_store import Study, counts, read_csv, sweep_arrays
@@ -83,6 +85,25 @@ def test_every_comparison_must_hold(tmp_path, third, finding):
     assert verdict(study).finding == finding
 
 
+@pytest.mark.parametrize("order", ['["b", "c"]', '["c", "b"]'])
+def test_the_least_favourable_comparison_is_shown(tmp_path, order):
+    study = Study(
+        tmp_path, TABLE + f'higher = {order}\nlower = {{ published = 60 }}\nmetric = "pAcc"', "quick"
+    )
+    study.bind("b", counts(50, 70))
+    study.bind("c", counts(10, 30))
+    assert "least favourable is c against the published 60, pAcc: 20.00" in verdict(study).evidence
+    assert re.search(r"\| mine +\| +0 \| +0 \| +1 \| +0 \|", study.text("README.md"))
+
+
+@pytest.mark.parametrize(("miou", "finding"), [(42, "supported"), (43, "contradicted")])
+def test_each_metric_meets_its_own_published_score(tmp_path, miou, finding):
+    sides = f'higher = "a"\nlower.published = {{ pAcc = 59, mIU = {miou} }}\nmetric = ["pAcc", "mIU"]'
+    study = Study(tmp_path, TABLE + sides)
+    study.bind("a", counts(60, 60))  # an mIU of 120 / 280
+    assert verdict(study).finding == finding
+
+
 @pytest.mark.parametrize(("ratio", "finding"), [(2.7, "supported"), (3, "contradicted")])
 def test_sizes_are_judged_even_in_the_demo(tmp_path, ratio, finding):
     study = Study(
@@ -154,6 +175,8 @@ def test_recall_against_precision(tmp_path):
         ('higher = "d"\nlower = "a"', "no table or figure shows"),
         ('higher = "aa"\nlower = "b"', 'Did you mean "a"'),
         ('higher = "a"', "give both"),
+        ('higher = "a"\nlower.published = { pAcc = 1 }', "published has no mIU"),
+        ("higher.published = 2\nlower.published = { mIU = 1 }", "must be a run"),
     ],
 )
 def test_a_claim_that_could_never_be_judged_is_refused(tmp_path, sides, message):

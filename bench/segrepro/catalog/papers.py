@@ -191,7 +191,8 @@ class Side(Definition):
     scorer: Scorer = "plain"
     metric: str | None = None
     """Defaults to the claim's."""
-    published: float | None = None
+    published: float | dict[str, float] | None = None
+    """One number, or one for each of the claim's metrics."""
     label: str = ""
 
     @model_validator(mode="before")
@@ -204,6 +205,13 @@ class Side(Definition):
         if (self.run is None) == (self.published is None):
             raise ValueError("give either run or published")
         return self
+
+    def quoted(self, metric: str) -> float | None:
+        if not isinstance(self.published, dict):
+            return self.published
+        if metric not in self.published:
+            raise ValueError(f"published has no {metric}: give a number for each of the claim's metrics")
+        return self.published[metric]
 
 
 Sides = Annotated[tuple[Side, ...], BeforeValidator(_listed)]
@@ -225,8 +233,9 @@ class Claim(Definition):
     def _can_be_judged(self) -> Self:
         if bool(self.untested) == bool(self.higher and self.lower):
             raise ValueError("give both higher and lower, or say in untested why no run can test it")
-        if any(not higher.run and not lower.run for higher, lower, _ in self.comparisons()):
-            raise ValueError("one side of each comparison must be a run")
+        for higher, lower, metric in self.comparisons():
+            if None not in (higher.quoted(metric), lower.quoted(metric)):
+                raise ValueError("one side of each comparison must be a run")
         return self
 
     def comparisons(self) -> Iterator[tuple[Side, Side, str]]:

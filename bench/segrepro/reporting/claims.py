@@ -24,6 +24,8 @@ class Comparison:
     evidence: str
     basis: str = ""
     """The data and profile that it rests on."""
+    margin: float = 0.0
+    """The least by which its interval lets the claim hold. Below 0, the most by which the claim may fail."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,17 @@ class Verdict:
 
     @property
     def evidence(self) -> str:
-        """Of the comparisons that decide it, in short."""
+        """Of the least favourable of the comparisons that decide it."""
         if self.finding == "not tested":
             return self.comparisons[0].evidence
         tested = [each for each in self.comparisons if each.finding != "not tested"]
-        shown = next((each for each in tested if each.finding == self.finding), tested[0])
+        shown = min(tested, key=lambda each: (each.finding != self.finding, each.margin))
         text = f"{shown.subject}: {shown.evidence}"
         if len(self.comparisons) == 1:
             return text
         findings = [each.finding for each in self.comparisons]
         tally = ", ".join(f"{findings.count(finding)} {finding}" for finding in dict.fromkeys(findings))
-        return f"Of {len(findings)} comparisons, {tally}. For one, {text}"
+        return f"Of {len(findings)} comparisons, {tally}. The least favourable is {text}"
 
     @property
     def basis(self) -> str:
@@ -70,13 +72,14 @@ def judge(paper: Paper, claim: Claim, outcomes: Outcomes, bootstrap: Bootstrap) 
 def _compare(
     paper: Paper, sides: list[Side], metric: str, ratio: float, outcomes: Outcomes, bootstrap: Bootstrap
 ) -> Comparison:
-    subject = " against ".join(map(_name, sides)) + ("" if any(s.metric for s in sides) else f", {metric}")
+    subject = " against ".join(_name(side, metric) for side in sides)
+    subject += "" if any(side.metric for side in sides) else f", {metric}"
     runs = [outcomes.of(paper, side.run) for side in sides if side.run]
     quoted = len(runs) < len(sides)
     readings, measured = [], []
     for side in sides:
-        if side.published is not None:
-            readings.append(Reading(side.published, "", "", bounds=(side.published, side.published)))
+        if (published := side.quoted(metric)) is not None:
+            readings.append(Reading(published, "", "", bounds=(published, published)))
             continue
         outcome = outcomes.of(paper, str(side.run))
         found = read(bootstrap, outcome, side.scorer, Measure.named(side.metric or metric), runs)
@@ -90,13 +93,13 @@ def _compare(
         return Comparison(subject, "not tested", "the two runs differ in protocol or in hardware")
 
     higher, lower = readings
-    finding, evidence = _weigh(higher, lower, ratio, bootstrap)
+    finding, evidence, margin = _weigh(higher, lower, ratio, bootstrap)
     if finding == "contradicted" and quoted and not _is_as_published(runs[0], measured[0]):
         finding, evidence = (
             "inconclusive",
             f"{evidence}; only the paper's recipe can refute a published score",
         )
-    return Comparison(subject, finding, evidence, _basis(runs, measured))
+    return Comparison(subject, finding, evidence, _basis(runs, measured), margin)
 
 
 def _is_as_published(outcome: Outcome, reading: Reading) -> bool:
@@ -109,8 +112,8 @@ def _is_as_published(outcome: Outcome, reading: Reading) -> bool:
     return all(name in RunOptions.model_fields or is_path_parameter(name) for name in names)
 
 
-def _name(side: Side) -> str:
-    name = side.label or side.run or f"the published {side.published:g}"
+def _name(side: Side, metric: str) -> str:
+    name = side.label or side.run or f"the published {side.quoted(metric):g}"
     details = filter(None, [side.scorer != "plain" and side.scorer, side.metric])
     return name if side.label else " ".join([name, *(f"({detail})" for detail in details)])
 
@@ -129,7 +132,7 @@ def _no_verdict(outcome: Outcome, reading: Reading, against_published: bool) -> 
     )
 
 
-def _weigh(higher: Reading, lower: Reading, ratio: float, bootstrap: Bootstrap) -> tuple[Finding, str]:
+def _weigh(higher: Reading, lower: Reading, ratio: float, bootstrap: Bootstrap) -> tuple[Finding, str, float]:
     first, second = higher.paired, lower.paired
     if first and second and ratio == 1 and first.metric == second.metric:
         estimates = bootstrap.differences(first.counted, second.counted, first.average)
@@ -144,7 +147,7 @@ def _weigh(higher: Reading, lower: Reading, ratio: float, bootstrap: Bootstrap) 
     if spread := _over_seeds(higher, lower, ratio):
         evidence += f"; over seeds, {spread[0]:+{higher.spec}} to {spread[1]:+{higher.spec}}"
         low, high = min(low, spread[0]), max(high, spread[1])
-    return "supported" if low > 0 else "contradicted" if high < 0 else "inconclusive", evidence
+    return "supported" if low > 0 else "contradicted" if high < 0 else "inconclusive", evidence, low
 
 
 def _range(reading: Reading) -> tuple[float, float]:
