@@ -42,3 +42,4 @@ def test_a_gallery_is_kept_from_git_and_an_export_without_images_still_reports(t
     study.report()
     assert not (study.out / "mine/figure7.png").exists()
     assert "keep no images" in study.text("mine/figure7.md")
+    assert "no pictures in this store" in study.text("README.md")

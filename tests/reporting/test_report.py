@@ -59,6 +59,8 @@ def test_a_cell_holds_the_score_its_interval_and_its_difference(tmp_path):
     }
     for expected in ["a smaller trunk", "rounds 61.5", "`segrepro reproduce mine`", "Liu, Yuen", "own copy"]:
         assert expected in study.text("mine/table1.md")
+        assert expected in study.text("README.md")
+    assert study.text("mine/table1.tex").count("rounds 61.5") == 1
     assert read_csv(study.out / "mine/table1.csv") == read_csv(study.out / "results.csv")
 
 
@@ -190,7 +192,9 @@ def test_convergence_sums_stages_and_names_the_training_device(tmp_path):
     assert (done["measured"], done["device"], done["difference"]) == ("5.0", "A GPU", "")
     assert improving["measured"] == "not reached"
     assert "still improving" in improving["note"]
-    assert study.text("index.html").count("<svg") == 3
+    page = study.text("index.html")
+    assert re.findall(r"last score ([\d.]+)", page) == ["50.0", "60.0", "30.0"]
+    assert page.count("<svg") == page.count('text-anchor="end">60<') == 3
 
 
 def test_a_narrowed_report_keeps_the_other_papers(tmp_path):
@@ -243,7 +247,9 @@ def test_remembered_intervals_follow_the_counts(tmp_path):
 def awkward(tmp_path):
     names = ["<b>", "a|b", "50%", "=1+1", "[x]_{y}\\", "#$&~^"]
     rows = '[{ label = "<script>", run = "a" }, { label = "[b", run = "a" }]'
-    study = Study(tmp_path, f'[tables.1]\ntitle = "<i>&50%"\nper_class = true\nrows = {rows}')
+    study = Study(
+        tmp_path, f'[tables.1]\ntitle = "<i>&50%"\nnotes = ["}}50%", "#"]\nper_class = true\nrows = {rows}'
+    )
     study.bind("a", study.evaluation(np.ones((2, 3, len(names)), np.int64), classes=names))
     study.report()
     return study
@@ -354,6 +360,7 @@ def test_the_users_notes_stand_beside_every_result_as_plain_text(tmp_path):
         assert "An unofficial copy." in study.text(name)
         assert "Shared" in study.text(name) and "<b>Shared<" not in study.text(name).replace("\\<", "")
     assert "\n\nAn unofficial copy.\n\n" in study.text("README.md")
+    assert re.findall(".*unofficial.*", study.text("mine/table1.tex")) == ["% An unofficial copy."]
 
 
 def test_an_overridden_averaging_rule_is_named_once(tmp_path):

@@ -47,7 +47,8 @@ def results(exhibit: Exhibit) -> list[Node]:
     ]
 
 
-def body(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
+def annotated(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
+    """The results, with their picture, key, notes and errata."""
     table, shown = exhibit.layout.table, results(exhibit)
     opening: list[Node] = [picture] if picture else []
     if isinstance(table, Figure) and not picture and exhibit.has_results:
@@ -64,16 +65,6 @@ def body(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
         for value in line.slot.published.values()
         if value.note
     ]
-    departures = [
-        (name, departure)
-        for name, line in named
-        if line.finished
-        for departure in ("", *line.finished.deviations)
-    ]
-    departed = grouped(departures, "Every run")
-    if departed and exhibit.layout.reproduces:
-        departed.append(("", [_ASSUMED]))
-    protocols = [(name, protocol) for name, line in named for protocol in _protocols(line)]
     return [
         *opening,
         *shown[:grid_count],
@@ -81,9 +72,22 @@ def body(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
         *shown[grid_count:],
         *notes("Notes", [("", table.notes), *grouped(remarks)]),
         *notes("Errata in the paper", [("", table.errata)]),
-        *notes(DEPARTURES if exhibit.layout.reproduces else CHANGED_SETTINGS, departed),
-        *notes("Protocol", grouped(protocols, "Every run")),
     ]
+
+
+def methods(exhibit: Exhibit) -> list[Node]:
+    named = [(_name(exhibit, line), line) for line in exhibit.lines()]
+    runs = [(name, line.finished) for name, line in named if line.finished]
+    protocols = [(name, protocol) for name, line in named for protocol in _protocols(line)]
+    return [*departures(runs, exhibit.layout.reproduces), *notes("Protocol", grouped(protocols, "Every run"))]
+
+
+def departures(runs: Sequence[tuple[str, Outcome]], reproduces: bool) -> list[Node]:
+    """Of runs, each with the name to call it by."""
+    departed = grouped(((name, each) for name, run in runs for each in ("", *run.deviations)), "Every run")
+    if departed and reproduces:
+        departed.append(("", [_ASSUMED]))
+    return notes(DEPARTURES if reproduces else CHANGED_SETTINGS, departed)
 
 
 def finished_runs(exhibits: Sequence[Exhibit]) -> list[Outcome]:

@@ -56,7 +56,10 @@ def _block_grids(exhibit: Exhibit, block: Block) -> list[Grid]:
         )
     dataset = block.dataset if len(exhibit.blocks) > 1 else ""
     stand_ins = _grid(block, apart, f"Standing in for {dataset}" if dataset else "Stand-ins")
-    if stand_ins.rows and not any(cell.status == "measured" for cell in cells):
+    only_published = any(cell.published for cell in cells) and all(
+        cell.status != "measured" for cell in cells
+    )
+    if stand_ins.rows and only_published:
         dataset = f"As published, on {dataset}" if dataset else "As published"
     return [stand_ins, _grid(block, together, dataset)]
 

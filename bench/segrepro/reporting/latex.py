@@ -18,19 +18,25 @@ _FITTED = (
 )
 
 
-def latex(title: str, remark: str, grids: Sequence[Grid]) -> str:
+def latex(
+    title: str, remark: str, grids: Sequence[Grid], footnotes: Sequence[str], comments: Sequence[str]
+) -> str:
+    """`remark` joins each grid's caption, and `footnotes` go under the last table."""
     tables = [table for grid in grids for table in _tables(title, remark, grid)]
-    return "\n".join(
-        [f"% {escape_latex(remark)}", _OPENING, *(tables or [escape_latex(title)]), "\\segreproend\n"]
-    )
+    if tables and footnotes:
+        paragraphs = r"\par ".join(map(escape_latex, footnotes))
+        tables[-1] += "\n" + rf"\par\smallskip\parbox{{\linewidth}}{{{paragraphs}}}"
+    floats = [f"{table}\n\\end{{table}}" for table in tables] or [escape_latex(title)]
+    head = [f"% {escape_latex(comment)}" for comment in (remark, *comments)]
+    return "\n".join([*head, _OPENING, *floats, "\\segreproend\n"])
 
 
 def _tables(title: str, remark: str, grid: Grid) -> Iterator[str]:
-    """A wide grid is split into several."""
+    """A wide grid is split into several. Each is left open at its end."""
     for start in range(grid.labels, len(grid.header), _COLUMNS_PER_PAGE):
         kept = [*range(grid.labels), *range(start, min(start + _COLUMNS_PER_PAGE, len(grid.header)))]
         more = " (continued)" if start > grid.labels else ""
-        caption = ". ".join(filter(None, [title + more, grid.caption, remark]))
+        caption = ". ".join(filter(None, [title + more, grid.caption, "" if more else remark]))
         yield "\n".join(
             [
                 r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
@@ -40,7 +46,6 @@ def _tables(title: str, remark: str, grid: Grid) -> Iterator[str]:
                 *(" & ".join(_cell(row.cells[column]) for column in kept) + r" \\" for row in grid.rows),
                 r"\hline\end{tabular}}%",
                 _FITTED,
-                r"\end{table}",
             ]
         )
 

@@ -1,13 +1,14 @@
 """What README.md and index.html say about a whole paper."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from segrepro.catalog.papers import Paper
 from segrepro.markup import csv_text
 from segrepro.reporting.cells import Exhibit
-from segrepro.reporting.claims import Verdict
+from segrepro.reporting.claims import Finding, Verdict
 from segrepro.reporting.document import Banner, Heading, Node, Paragraph, Text, notes, plain_grid
 from segrepro.reporting.exhibits import finished_runs
 from segrepro.reporting.wording import about_profile, grouped
@@ -43,10 +44,23 @@ def opening(profile: str, exhibits: Sequence[Exhibit], title: str, users_notes: 
     return [Heading(1, title), Paragraph(said), *noted]
 
 
-def overview(report: PaperReport) -> list[Node]:
+def tally(reports: Sequence[PaperReport]) -> list[Node]:
+    """How many claims of each paper have each verdict."""
+    findings = get_args(Finding)
+    rows = [
+        [report.paper.title or report.paper.name, *(str(found[finding]) for finding in findings)]
+        for report in reports
+        if (found := Counter(verdict.finding for verdict in report.verdicts))
+    ]
+    return [plain_grid(["Claims of", *findings], rows, labels=1)] if rows else []
+
+
+def overview(report: PaperReport, drawn: Container[str]) -> list[Node]:
+    """`drawn` holds the paths of the exhibits that have a picture."""
     paper = report.paper
     contents: list[list[str | Text]] = [
-        [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit)] for exhibit in report.exhibits
+        [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit, drawn)]
+        for exhibit in report.exhibits
     ]
     return [
         Heading(2, paper.title or paper.name),
@@ -77,10 +91,13 @@ def claims_csv(verdicts: Sequence[Verdict]) -> str:
     )
 
 
-def _state(exhibit: Exhibit) -> str:
+def _state(exhibit: Exhibit, drawn: Container[str]) -> str:
     statuses = Counter(cell.status for cell in exhibit.cells())
-    tally = ", ".join(f"{number} {status}" for status, number in sorted(statuses.items()))
-    return tally or ("pictures" if exhibit.has_results else "missing")
+    if statuses:
+        return ", ".join(f"{number} {status}" for status, number in sorted(statuses.items()))
+    if exhibit.path in drawn:
+        return "pictures"
+    return "no pictures in this store" if exhibit.has_results else "missing"
 
 
 def _claims(verdicts: Sequence[Verdict]) -> list[Node]:

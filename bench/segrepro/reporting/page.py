@@ -19,6 +19,8 @@ class Part:
     nodes: Sequence[Node]
     anchor: str = ""
     curves: Sequence[Curve] = ()
+    in_menu: bool = False
+    """The top of the page links to it, by its first heading."""
 
 
 def page(title: str, parts: Sequence[Part]) -> str:

@@ -89,7 +89,7 @@ def _surface(area: SubFigure, panel: Surface) -> None:
     edges = area.add_subplot(grid[1])
     edges.plot(sweep.precision[0], sweep.miou[0], ".-", color=_ORANGE, label="Precision, at full recall")
     edges.plot(sweep.recall[:, 0], sweep.miou[:, 0], ".-", color=_BLUE, label="Recall, at full precision")
-    edges.axhline(sweep.baseline, color=_PLANE, label=f"No filter: {sweep.baseline:.2f}")
+    edges.axhline(sweep.baseline, color=_PLANE, label=f"No filter (the plane): {sweep.baseline:.2f}")
     if (recall := sweep.break_even_recall()) is not None:
         edges.axvline(recall, color="grey", linestyle=":", label=f"Break-even recall: {recall:.2f}")
     edges.set(xlabel="Precision or recall", ylabel="mIU", xlim=(0, 1.02), ylim=(0, 1.08 * top or 1))

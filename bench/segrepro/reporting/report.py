@@ -17,20 +17,20 @@ from segrepro.reporting.cells import Cell, Exhibit, cells_csv, fill
 from segrepro.reporting.claims import Verdict, judge
 from segrepro.reporting.curves import curves
 from segrepro.reporting.document import Heading, Node, Paragraph, Picture, markdown
-from segrepro.reporting.exhibits import archive_name, body, finished_runs, results
+from segrepro.reporting.exhibits import annotated, archive_name, departures, finished_runs, methods, results
 from segrepro.reporting.figures import write_figure
 from segrepro.reporting.folder import ReportFolder
 from segrepro.reporting.grids import grids
 from segrepro.reporting.latex import latex
 from segrepro.reporting.layout import lay_out
 from segrepro.reporting.outcomes import Outcomes
-from segrepro.reporting.overview import PaperReport, claims_csv, opening, overview, remark
+from segrepro.reporting.overview import PaperReport, claims_csv, opening, overview, remark, tally
 from segrepro.reporting.page import Part, page
 from segrepro.reporting.provenance import Provenance, total_seconds
 from segrepro.reporting.server import archive
 from segrepro.store.store import Store
 
-_CURVES = "Held-out score (solid, left) and training loss (dashed, right) against training time."
+_CURVES = "Held-out score (solid, left axis) and training loss (dashed, right axis) against training time."
 
 
 @dataclass(frozen=True)
@@ -87,25 +87,27 @@ def write_reports(
     ]
     title = f"Results of the {profile} profile"
     exhibits = [exhibit for report in reports for exhibit in report.exhibits]
-    readme = opening(profile, exhibits, title, folder.notes)
+    readme = [*opening(profile, exhibits, title, folder.notes), *tally(reports)]
     parts = [Part(list(readme))]
     for report in reports:
-        readme += overview(report)
-        parts.append(Part(overview(report)))
+        pictures = {exhibit.path: _picture(exhibit, folder) for exhibit in report.exhibits}
+        introduction = overview(report, {path for path, picture in pictures.items() if picture})
+        readme += introduction
+        parts.append(Part(introduction, report.paper.name, in_menu=True))
         for exhibit in report.exhibits:
             _copy_archives(exhibit, outcomes, folder)
-            heading = Heading(3, exhibit.layout.heading)
-            nodes = _write_exhibit(exhibit, folder, provenance)
+            heading, picture = Heading(3, exhibit.layout.heading), pictures[exhibit.path]
+            nodes = [*annotated(exhibit, picture), *methods(exhibit)]
+            _write_exhibit(exhibit, nodes, folder, provenance)
             parts.append(Part([heading, *nodes], exhibit.path))
             if exhibit.has_results and any(exhibit.cells()):
-                plots = [
-                    replace(node, name=f"{exhibit.path}.png") for node in nodes if isinstance(node, Picture)
-                ]
-                readme += [heading, *plots, *results(exhibit)]
+                beside_the_readme = replace(picture, name=f"{exhibit.path}.png") if picture else None
+                readme += [heading, *annotated(exhibit, beside_the_readme)]
         if runs := finished_runs(report.exhibits):
             total = Paragraph(f"Training and evaluating these took {duration(total_seconds(runs))} in all.")
             described = [Heading(3, "Runs"), total, *provenance.describe(runs)]
-            readme += described
+            reproduces = any(exhibit.layout.reproduces for exhibit in report.exhibits)
+            readme += [*described, *departures([(run.run, run) for run in runs], reproduces)]
             parts.append(Part(described))
             if drawn := curves(runs):
                 parts.append(Part([Heading(3, "Training curves"), Paragraph(_CURVES)], curves=drawn))
@@ -121,16 +123,22 @@ def write_reports(
     return summary
 
 
-def _write_exhibit(exhibit: Exhibit, folder: ReportFolder, provenance: Provenance) -> list[Node]:
-    layout, picture = exhibit.layout, None
+def _picture(exhibit: Exhibit, folder: ReportFolder) -> Picture | None:
+    table = exhibit.layout.table
+    return write_figure(exhibit, table, folder) if isinstance(table, Figure) else None
+
+
+def _write_exhibit(exhibit: Exhibit, nodes: list[Node], folder: ReportFolder, provenance: Provenance) -> None:
+    layout, table = exhibit.layout, exhibit.layout.table
     users_notes = folder.notes if exhibit.has_results else []
-    if isinstance(layout.table, Figure):
-        picture = write_figure(exhibit, layout.table, folder)
-    else:
-        said = " ".join([remark(exhibit.profile, [exhibit]), *users_notes])
+    if not isinstance(table, Figure):
+        footnotes = [*table.notes, *(f"Erratum in the paper: {erratum}" for erratum in table.errata)]
+        said = remark(exhibit.profile, [exhibit])
         folder.write(f"{exhibit.path}.csv", cells_csv(exhibit.cells()))
-        folder.write(f"{exhibit.path}.tex", latex(layout.table.title or layout.heading, said, grids(exhibit)))
-    nodes = body(exhibit, picture)
+        folder.write(
+            f"{exhibit.path}.tex",
+            latex(table.title or layout.heading, said, grids(exhibit), footnotes, comments=users_notes),
+        )
     runs = provenance.describe(finished_runs([exhibit]))
     source_line = Paragraph(". ".join(filter(None, [layout.paper.title, layout.paper.citation])))
     document = [
@@ -140,7 +148,6 @@ def _write_exhibit(exhibit: Exhibit, folder: ReportFolder, provenance: Provenanc
         *([Heading(2, "Runs"), *runs] if runs else []),
     ]
     folder.write(f"{exhibit.path}.md", markdown(document))
-    return nodes
 
 
 def _copy_archives(exhibit: Exhibit, outcomes: Outcomes, folder: ReportFolder) -> None:
