@@ -56,7 +56,7 @@ def weights_digest(path: Path) -> str:
     if read_metadata(path) is None:
         return file_digest(path)
     stored = {name: tensor.reshape(-1).view(torch.uint8) for name, tensor in read_tensors(path).items()}
-    return digest({name: hashlib.sha256(data.numpy()).hexdigest() for name, data in stored.items()})
+    return digest({name: hashlib.sha256(data.numpy().data).hexdigest() for name, data in stored.items()})
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
