@@ -96,13 +96,12 @@ def write_reports(
         parts.append(Part(introduction, report.paper.name, in_menu=True))
         for exhibit in report.exhibits:
             _copy_archives(exhibit, outcomes, folder)
-            heading, picture = Heading(3, exhibit.layout.heading), pictures[exhibit.path]
-            nodes = [*annotated(exhibit, picture), *methods(exhibit)]
+            heading, shown = Heading(3, exhibit.layout.heading), annotated(exhibit, pictures[exhibit.path])
+            nodes = [*shown, *methods(exhibit)]
             _write_exhibit(exhibit, nodes, folder, provenance)
             parts.append(Part([heading, *nodes], exhibit.path))
             if exhibit.has_results and any(exhibit.cells()):
-                beside_the_readme = replace(picture, name=f"{exhibit.path}.png") if picture else None
-                readme += [heading, *annotated(exhibit, beside_the_readme)]
+                readme += [heading, *(_from_the_readme(node, exhibit) for node in shown)]
         if runs := finished_runs(report.exhibits):
             total = Paragraph(f"Training and evaluating these took {duration(total_seconds(runs))} in all.")
             described = [Heading(3, "Runs"), total, *provenance.describe(runs)]
@@ -126,6 +125,11 @@ def write_reports(
 def _picture(exhibit: Exhibit, folder: ReportFolder) -> Picture | None:
     table = exhibit.layout.table
     return write_figure(exhibit, table, folder) if isinstance(table, Figure) else None
+
+
+def _from_the_readme(node: Node, exhibit: Exhibit) -> Node:
+    """README.md lies one folder above an exhibit's picture."""
+    return replace(node, name=f"{exhibit.path}.png") if isinstance(node, Picture) else node
 
 
 def _write_exhibit(exhibit: Exhibit, nodes: list[Node], folder: ReportFolder, provenance: Provenance) -> None:

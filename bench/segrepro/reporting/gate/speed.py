@@ -37,7 +37,8 @@ def judge_speed(old: Entry, new: Entry) -> Finding:
     ratio = quick(_rounds(new)) / _usual(old)
     allowed = (1 + SLOWDOWN) * (1 + old.rounding / old.value + new.rounding / new.value)
     if ratio <= allowed:
-        if (quicker := _machine_speedup(old, new)) * ratio > allowed and quicker > _BUSY:
+        quicker = max(_reference_speedups(old, new), default=1.0)
+        if quicker > _BUSY and quicker * ratio > allowed:
             reason = (
                 f"the machine was {quicker - 1:.0%} slower for the baseline, which may hide a slowdown: "
                 "record the baseline again"
@@ -96,11 +97,6 @@ def _rounds(entry: Entry) -> list[float]:
 
 def _usual(old: Entry) -> float:
     return float(np.quantile(_rounds(old), _BASELINE_QUANTILE))
-
-
-def _machine_speedup(old: Entry, new: Entry) -> float:
-    """The most by which a reference workload has quickened since the baseline."""
-    return max(_reference_speedups(old, new), default=1.0)
 
 
 def _reference_speedups(old: Entry, new: Entry) -> list[float]:
