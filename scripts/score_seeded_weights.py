@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from segrepro.adapters.build import build
-from segrepro.adapters.weights import save_weights
+from segrepro.adapters.support.build import build
+from segrepro.adapters.support.weights import save_weights
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.models import specify
 from segrepro.cli.main import main

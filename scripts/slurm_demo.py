@@ -20,7 +20,7 @@ from pathlib import Path
 from one_node_slurm import one_node_slurm, slurm
 from same_results import differences, results
 
-from segrepro.runner.logs import LOG
+from segrepro.execution.logs import LOG
 from segrepro.store.store import Store
 
 _DISTURBANCES = {

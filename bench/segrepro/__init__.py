@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from segrepro.api import evaluate as evaluate
     from segrepro.api import profile as profile
     from segrepro.errors import InputError as InputError
-    from segrepro.evaluation.arrays import score as score
     from segrepro.kernels.argmax import upsample_argmax as upsample_argmax
     from segrepro.kernels.crf import dense_crf as dense_crf
     from segrepro.networks.holistic import holistic_filter as holistic_filter
+    from segrepro.scoring.arrays import score as score
 
 _HOMES = {
     "InputError": "errors",
@@ -21,7 +21,7 @@ _HOMES = {
     "evaluate": "api",
     "holistic_filter": "networks.holistic",
     "profile": "api",
-    "score": "evaluation.arrays",
+    "score": "scoring.arrays",
     "upsample_argmax": "kernels.argmax",
 }
 __all__ = list(_HOMES)

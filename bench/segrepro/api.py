@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from torch import nn
 
     from segrepro.catalog.definitions import Precision, Profile, SplitName
-    from segrepro.evaluation.summary import Result
+    from segrepro.planning.bindings import Request
     from segrepro.profiling.rows import Row
     from segrepro.protocols import MaskSource, Modality, Segmenter
     from segrepro.readers.dataset import Dataset
-    from segrepro.runner.plan import Request
+    from segrepro.scoring.result import Result
 
 Location = str | PathLike[str]
 
@@ -54,13 +54,13 @@ def evaluate(
     such as `test_flip=True`; for a module also input_size, size_multiple, min_side, output and
     probabilities. `out` receives the details, and `segrepro compare` takes that folder.
     """
-    from segrepro.adapters.borrowing import borrowed
+    from segrepro.adapters.support.user_module import borrowed
     from segrepro.evaluation.evaluator import evaluate_split
-    from segrepro.evaluation.summary import result
     from segrepro.hardware import Hardware
+    from segrepro.planning.bindings import Request
     from segrepro.readers.dataset import Dataset, open_dataset
-    from segrepro.runner.direct import evaluation_options
-    from segrepro.runner.plan import Request
+    from segrepro.scoring.result import result
+    from segrepro.workflows.predict import evaluation_options
 
     if not isinstance(dataset, Dataset | str | PathLike):
         raise InputError(
@@ -87,7 +87,7 @@ def evaluate(
             adapter, images, chosen, hardware, scorers=dict.fromkeys(wanted), folder=folder
         )
     if folder:
-        from segrepro.evaluation.details import write_details
+        from segrepro.reporting.scores.details import write_details
 
         evaluation.save(folder)
         write_details(evaluation, folder)
@@ -118,10 +118,10 @@ def profile(
     `evaluate` takes. `out` receives the command's files. Nothing is written to the store.
     """
     from segrepro.catalog.definitions import validated
+    from segrepro.planning.bindings import Request
     from segrepro.profiling.conditions import Conditions
-    from segrepro.reporting.speed import spare_baseline, write_profile
-    from segrepro.runner import profiles
-    from segrepro.runner.plan import Request
+    from segrepro.reporting.profile.tables import spare_baseline, write_profile
+    from segrepro.workflows import profile as profiles
 
     chosen = {name: options.pop(name) for name in Conditions.model_fields if name in options}
     conditions = validated(Conditions, chosen, "segrepro.profile")
@@ -149,11 +149,11 @@ def profile(
 
 
 def _adapter(model: Any, dataset: Dataset, request: Request) -> tuple[Any, Modality | None]:
-    from segrepro.adapters.borrowing import is_plain_module
     from segrepro.adapters.module import Module
+    from segrepro.adapters.support.user_module import is_plain_module
     from segrepro.catalog.settings import check_known
-    from segrepro.runner.direct import check_settings
-    from segrepro.runner.references import refer
+    from segrepro.workflows.models import refer
+    from segrepro.workflows.predict import check_settings
 
     classes = len(dataset.classes)
     if isinstance(model, str | PathLike):

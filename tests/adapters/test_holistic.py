@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from catalog_models import CLASSES, build_model, random_batch, with_random_scorers
-from segrepro.adapters.warping import warp
+from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
 from segrepro.protocols import VOID, Batch, OracleSegmenter
 

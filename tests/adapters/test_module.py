@@ -18,8 +18,8 @@ from outside_models import (
     photo,
     spec_of,
 )
-from segrepro.adapters import wrapped
 from segrepro.adapters.module import Module
+from segrepro.adapters.support import wrapped
 from segrepro.errors import InputError
 from user_folders import write
 

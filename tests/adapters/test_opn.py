@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from oaseg_models import batch, model, photos, version
-from segrepro.adapters.weights import load_weights, save_weights
+from segrepro.adapters.support.weights import load_weights, save_weights
 from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.hardware import Hardware

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from oaseg_models import CLASSES, model, photos, plain_oa_seg, version
-from segrepro.adapters import merging
 from segrepro.adapters.regions import RegionAdapter
+from segrepro.adapters.support import merging
 from segrepro.errors import InputError
 from segrepro.protocols import Prediction, Proposer, RegionSegmenter, Segmenter, Trainable
 

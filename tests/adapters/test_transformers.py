@@ -18,11 +18,11 @@ from outside_models import (
     run_json,
     spec_of,
 )
-from segrepro.adapters.weights import save_weights
+from segrepro.adapters.support.weights import save_weights
 from segrepro.errors import InputError
+from segrepro.planning.bindings import Request
 from segrepro.protocols import Trainable
-from segrepro.runner.plan import Request
-from segrepro.runner.references import refer
+from segrepro.workflows.models import refer
 from user_folders import make_folder, write
 
 transformers = pytest.importorskip("transformers")

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from outside_models import built, define, run, spec_of
-from segrepro.adapters.weights import save_tensors, save_weights
+from segrepro.adapters.support.weights import save_tensors, save_weights
 from segrepro.errors import InputError
-from segrepro.runner.plan import Request
-from segrepro.runner.references import refer
+from segrepro.planning.bindings import Request
+from segrepro.workflows.models import refer
 from user_folders import make_folder, write
 
 MODULE = "segrepro.adapters.module:Module"

@@ -1,7 +1,7 @@
 import pytest
 
 from outside_models import CPU, built, define, spec_of
-from segrepro.adapters.verify import verify
+from segrepro.adapters.support.verify import verify
 from user_folders import write
 
 SOUND = """

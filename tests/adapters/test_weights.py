@@ -1,6 +1,6 @@
 import torch
 
-from segrepro.adapters.weights import save_tensors, weights_digest
+from segrepro.adapters.support.weights import save_tensors, weights_digest
 
 
 def test_a_digest_follows_the_values_and_not_the_definition_beside_them(tmp_path):

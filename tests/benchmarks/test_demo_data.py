@@ -1,7 +1,7 @@
 from benchmarking import sized
 from segrepro.catalog.catalog import Catalog
-from segrepro.readers import demo
 from segrepro.readers.dataset import open_dataset
+from segrepro.readers.synthetic import demo
 
 
 def test_every_demo_scene_is_made_with_its_hha_in_two_seconds(timed):

@@ -14,15 +14,15 @@ from torch.nn import functional as F
 from torchmetrics.classification import MulticlassJaccardIndex
 
 from benchmarking import DEVICES, scene, scenes, sized, write_pairs
-from segrepro.adapters.build import build
+from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.catalog.models import specify
 from segrepro.evaluation.evaluator import evaluate_split
-from segrepro.evaluation.summary import result
 from segrepro.hardware import Hardware
 from segrepro.profiling.flops import count_flops
 from segrepro.protocols import Batch, Prediction
+from segrepro.scoring.result import result
 from user_folders import opened
 
 CLASSES = 150

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from segrepro.adapters.holistic import Plus
-from segrepro.reporting.gate.judge import check
+from segrepro.gate.check import check
 from tiny_store import segrepro
 
 

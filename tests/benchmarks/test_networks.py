@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from benchmarking import sized
 from catalog_models import build_model, random_batch
-from segrepro.evaluation.inference import evaluating
+from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
 from segrepro.networks.holistic import patch_targets
 from segrepro.networks.layers import Convolution

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarking import real_split, sized
-from segrepro.readers.decode import read_mask
+from segrepro.readers.io.decode import read_mask
 from user_folders import make_folder, opened, save
 
 

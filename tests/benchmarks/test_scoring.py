@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarking import real_split, sized
 from segrepro.metrics.intervals import interval
-from segrepro.readers.palette import palette, write_mask
+from segrepro.readers.io.palette import palette, write_mask
 
 DISTINCT = 250
 

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import segrepro
 from segrepro.cli.main import main
-from segrepro.evaluation.folders import score_split
-from segrepro.evaluation.summary import result
 from segrepro.readers.dataset import open_dataset
+from segrepro.scoring.folders import score_split
+from segrepro.scoring.result import result
 from segrepro.store.results import JobRecord
 from segrepro.store.store import Store
 from toy_segmenters import NearestColour, evaluated, painted_split

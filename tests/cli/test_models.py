@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from outside_models import define, run, run_json
-from segrepro.adapters.libraries import LIBRARIES, Library
+from segrepro.adapters.support.libraries import LIBRARIES, Library
 from user_folders import write
 
 CODE = """

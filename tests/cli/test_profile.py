@@ -5,12 +5,12 @@ import pytest
 from click.testing import CliRunner
 
 from handmade_store import read_csv
-from segrepro.adapters import libraries
+from segrepro.adapters.support import libraries
 from segrepro.cli.main import main
 from segrepro.profiling import measure
 from segrepro.profiling.timing import Stopwatch
-from segrepro.runner import profiles
 from segrepro.store.store import Store
+from segrepro.workflows import profile as profiles
 
 QUICKLY = ("--size", "32", "--seconds", "0.001", "--device", "cpu")
 

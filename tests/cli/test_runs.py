@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from segrepro.runner.locks import job_locked, store_shared
+from segrepro.store.locks import job_locked, store_shared
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Store
 from tiny_store import CATALOG, FIXTURE, contents, segrepro
 

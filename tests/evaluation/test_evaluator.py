@@ -14,15 +14,15 @@ from torch.nn import functional as F
 import segrepro
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError, SegreproError
-from segrepro.evaluation import inference
+from segrepro.evaluation import predictor
 from segrepro.evaluation.evaluator import evaluate_split, merge
 from segrepro.evaluation.exhibits import submission_file
+from segrepro.evaluation.label_sweep import REMOVED, label_orders, removals
 from segrepro.evaluation.pairs import pairs_on_device
-from segrepro.evaluation.summary import describe, result, summary
-from segrepro.evaluation.sweep import REMOVED, label_orders, removals
 from segrepro.hardware import Hardware
 from segrepro.metrics.boundary import boundary_counts
 from segrepro.protocols import Prediction
+from segrepro.scoring.result import describe, result, summary
 from segrepro.store.results import Evaluation
 from slow_scores import mask_pairs, slow_counts
 from toy_segmenters import CLASSES, NearestColour, evaluated, resized, stock_counts
@@ -126,7 +126,7 @@ def test_the_crf_is_a_scorer_and_an_option(painted):
 
 
 def test_a_crf_past_its_limit_is_refused_before_the_model_runs(painted, monkeypatch):
-    monkeypatch.setattr(inference, "MAX_CRF_SCORES", 1000)
+    monkeypatch.setattr(predictor, "MAX_CRF_SCORES", 1000)
     model = NearestColour()
     with pytest.raises(InputError, match="limit of 1,000 pixels × classes"):
         evaluated(model, painted, crf=True)

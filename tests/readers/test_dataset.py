@@ -10,9 +10,9 @@ import pytest
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
-from segrepro.readers import fingerprint
 from segrepro.readers.dataset import Dataset, open_dataset
 from segrepro.readers.formats import FORMATS, reader_class
+from segrepro.readers.io import fingerprint
 from segrepro.readers.reader import Reader
 from user_folders import IDS, LABELS, define, make_folder, opened, save, save_photo, write
 

@@ -12,8 +12,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from segrepro.errors import InputError
-from segrepro.readers.decode import is_rotated, read_image, read_mask
-from segrepro.readers.palette import palette, write_mask
+from segrepro.readers.io.decode import is_rotated, read_image, read_mask
+from segrepro.readers.io.palette import palette, write_mask
 from user_folders import IDS, save, save_photo
 
 SHAPES = array_shapes(min_dims=2, max_dims=2, max_side=20)

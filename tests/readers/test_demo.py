@@ -6,7 +6,7 @@ import pytest
 from official_files import opened
 from segrepro.errors import InputError, MissingDataError
 from segrepro.protocols import CHANNELS, VOID
-from segrepro.readers import _scenes, demo
+from segrepro.readers.synthetic import demo, scenes
 
 
 def read_all(split):
@@ -27,7 +27,7 @@ def test_pictures_are_the_same_everywhere(name, expected):
 
 def test_planning_generates_nothing(monkeypatch):
     demo._scene.cache_clear()
-    monkeypatch.setattr(_scenes, "generate_scene", lambda seed: pytest.fail("generated a scene"))
+    monkeypatch.setattr(scenes, "generate_scene", lambda seed: pytest.fail("generated a scene"))
     dataset = opened("demo", None)
     splits = [dataset.split(name, "rgb+hha") for name in ("train", "val", "test")]
     assert [len(split) for split in splits] == [256, 64, 64]

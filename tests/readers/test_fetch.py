@@ -14,7 +14,7 @@ import pytest
 
 from segrepro.catalog.definitions import Archive, DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
-from segrepro.readers.fetch import fetch
+from segrepro.readers.download import fetch
 
 FILES = {"set/a.txt": b"first", "set/deep/b.bin": random.Random(0).randbytes(3000)}
 PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from segrepro.errors import InputError, MissingDataError
-from segrepro.readers.palette import palette
+from segrepro.readers.io.palette import palette
 from user_folders import IDS, LABELS, define, make_folder, opened, save, save_photo, write
 
 BINARY = np.uint8([[0, 255]])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from segrepro.readers.hha import Camera, encode_hha
+from segrepro.readers.benchmarks.hha import Camera, encode_hha
 
 CAMERA = Camera(520.0, 480.0, 325.3, 234.6)
 ROWS, COLUMNS = np.indices((480, 640))

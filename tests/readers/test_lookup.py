@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segrepro.errors import InputError
-from segrepro.readers.lookup import Lookup
+from segrepro.readers.io.lookup import Lookup
 
 
 @given(st.dictionaries(st.integers(-3, 500), st.integers(-1, 4), min_size=1), st.data())

@@ -6,7 +6,7 @@ import pytest
 
 from official_files import opened, write_ids, write_lines, write_mat, write_photo
 from segrepro.errors import InputError, MissingDataError
-from segrepro.evaluation.folders import score_split
+from segrepro.scoring.folders import score_split
 
 CONTAINER = "nyu_depth_v2_labeled.mat"
 MAPPING = (np.arange(894)[None] % 40 + 1).astype(np.uint8)

@@ -1,7 +1,7 @@
 import pytest
 
 from segrepro.errors import InputError
-from segrepro.readers.pairing import find_images, find_masks, pair
+from segrepro.readers.io.pairing import find_images, find_masks, pair
 from user_folders import write
 
 

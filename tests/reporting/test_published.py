@@ -3,8 +3,8 @@ import pytest
 from handmade_store import Study
 from segrepro.catalog.catalog import Catalog
 from segrepro.errors import InputError
-from segrepro.reporting.layout import lay_out
-from segrepro.reporting.published import read_published
+from segrepro.reporting.paper.layout import lay_out
+from segrepro.reporting.paper.published import read_published
 
 TABLE = '[tables.1]\nrows = [{ label = "A, tuned", run = "a" }]'
 HEADER = "table,row,column,value\n"

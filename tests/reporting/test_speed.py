@@ -9,10 +9,10 @@ from handmade_store import Study, counts, read_csv, training
 from segrepro.cli.main import main
 from segrepro.errors import InputError
 from segrepro.profiling.rows import Row
-from segrepro.reporting import speed
-from segrepro.reporting.speed_accuracy import by_protocol, stored_scores
-from segrepro.reporting.speed_curves import families, table
-from segrepro.reporting.speed_events import write_events
+from segrepro.reporting.profile import tables as speed
+from segrepro.reporting.profile.accuracy import by_protocol, stored_scores
+from segrepro.reporting.profile.curves import families, table
+from segrepro.reporting.profile.tensorboard import write_events
 from segrepro.store.results import Binding
 
 HOUR = 3600

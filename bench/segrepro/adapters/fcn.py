@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
-from segrepro.adapters.parameters import checked
+from segrepro.adapters.support.parameters import checked
 from segrepro.networks import dilated, fcn
 from segrepro.networks.vgg import (
     FC6_KERNEL,

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.adapters.base import TorchAdapter, pixel_loss
-from segrepro.adapters.parameters import checked
-from segrepro.adapters.warping import warp, warp_labels
+from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.resize import warp, warp_labels
 from segrepro.errors import InputError
 from segrepro.networks.grids import cell_count
 from segrepro.networks.holistic import (

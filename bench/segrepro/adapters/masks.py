@@ -5,12 +5,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from segrepro.adapters.parameters import checked
+from segrepro.adapters.support.parameters import checked
 from segrepro.errors import InputError
 from segrepro.readers.dataset import Dataset
-from segrepro.readers.decode import Colour, read_mask
+from segrepro.readers.io.decode import Colour, read_mask
+from segrepro.readers.io.pairing import find_masks, normalised, some
 from segrepro.readers.lists import read_class_list
-from segrepro.readers.pairing import find_masks, normalised, some
 
 
 class Masks:

@@ -7,8 +7,8 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from segrepro.adapters.base import TorchAdapter, pixel_loss
-from segrepro.adapters.parameters import checked
-from segrepro.adapters.warping import warp
+from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
 from segrepro.networks.mirrored import FC_STRIDE, MirroredVGG
 from segrepro.networks.vgg import FC6_KERNEL, load_imagenet

@@ -10,9 +10,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
-from segrepro.adapters.libraries import first_line, require
-from segrepro.adapters.parameters import checked
-from segrepro.adapters.wrapped import Deviations, Fitted, Means
+from segrepro.adapters.support.libraries import first_line, require
+from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.wrapped import Deviations, Fitted, Means
 from segrepro.errors import InputError, unknown_name
 from segrepro.protocols import CHANNELS, Prediction
 

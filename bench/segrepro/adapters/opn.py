@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from segrepro.adapters.base import TorchAdapter
-from segrepro.adapters.parameters import checked
-from segrepro.adapters.warping import warp
+from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.resize import warp
 from segrepro.networks.opn import Backend, ObjectProposalNetwork
 from segrepro.networks.rpn import RpnSettings
 from segrepro.networks.vgg import STAGE_DEPTHS, VGG16, load_imagenet

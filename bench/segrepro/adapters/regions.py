@@ -8,9 +8,9 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
-from segrepro.adapters.merging import MERGE_RULES, Box, merge_size
-from segrepro.adapters.parameters import checked
-from segrepro.adapters.warping import warp
+from segrepro.adapters.support.merging import MERGE_RULES, Box, merge_size
+from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
 from segrepro.protocols import Prediction, Proposer, Segmenter
 

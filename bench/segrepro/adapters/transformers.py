@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segrepro.adapters.libraries import first_line, require
-from segrepro.adapters.parameters import checked
-from segrepro.adapters.wrapped import Fitted, Wrapped
+from segrepro.adapters.support.libraries import first_line, require
+from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.wrapped import Fitted, Wrapped
 from segrepro.errors import InputError
 from segrepro.files import read_text
 

@@ -41,8 +41,9 @@ def command(
     Exit codes: 0 passed; 1 a regression, a NaN or a failed job; 2 bad input; 3 missing or not comparable.
     """
     from segrepro.files import write_text
-    from segrepro.reporting.gate import accept as accepting
-    from segrepro.reporting.gate import judge, render
+    from segrepro.gate import accept as accepting
+    from segrepro.gate import check as judge
+    from segrepro.gate import render
 
     if tolerance is not None and math.isnan(tolerance):
         raise click.BadParameter("nan is not a number of points.", param_hint="--tolerance")

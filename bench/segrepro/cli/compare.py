@@ -18,7 +18,12 @@ def command(a: str, b: str, store: Path, out: Path | None, as_json: bool) -> Non
 
     Each is a name or key in the store, or a folder from `score --out` or `evaluate --out`.
     """
-    from segrepro.evaluation.comparison import compare, describe_comparison, load_evaluation, write_comparison
+    from segrepro.reporting.scores.comparison import (
+        compare,
+        describe_comparison,
+        load_evaluation,
+        write_comparison,
+    )
 
     comparison = compare(load_evaluation(a, store), load_evaluation(b, store), (a, b))
     if out:

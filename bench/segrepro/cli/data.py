@@ -77,6 +77,6 @@ def check(
 def fetch(dataset: str, data: Path, archives: tuple[Path, ...], catalogs: tuple[Path, ...]) -> None:
     """Download, verify and unpack a dataset, after showing its terms."""
     from segrepro.catalog.catalog import Catalog
-    from segrepro.readers.fetch import fetch as fetch_dataset
+    from segrepro.readers.download import fetch as fetch_dataset
 
     fetch_dataset(Catalog(catalogs).dataset(dataset), data, list(archives))

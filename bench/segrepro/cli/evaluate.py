@@ -7,8 +7,8 @@ from segrepro.cli import options
 from segrepro.cli.request import with_request, with_resources
 
 if TYPE_CHECKING:
-    from segrepro.runner.plan import Request
-    from segrepro.runner.worker import Resources
+    from segrepro.execution.run_job import Resources
+    from segrepro.planning.bindings import Request
 
 
 @click.command("evaluate")
@@ -42,10 +42,10 @@ def command(
     A model's name means its latest run on this dataset. Test-time options go through --set:
     test_scales=[0.75,1,1.25], test_flip=true, window=512, crf=true, boundary=true.
     """
-    from segrepro.evaluation.details import write_details
-    from segrepro.evaluation.summary import describe, summary
     from segrepro.progress import say
-    from segrepro.runner.single import evaluate
+    from segrepro.reporting.scores.details import write_details
+    from segrepro.scoring.result import describe, summary
+    from segrepro.workflows.single import evaluate
 
     finished = evaluate(request, model, dataset, resources, split, scorers, name)
     evaluation = request.store.evaluation(finished.key)

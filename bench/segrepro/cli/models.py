@@ -21,7 +21,7 @@ def command() -> None:
 @options.as_json
 def list_command(profile: Any, catalogs: tuple[Path, ...], as_json: bool) -> None:
     """Show the catalog's models. --json adds the parameters that --set changes, in one profile."""
-    from segrepro.adapters.listing import describe_models, list_models
+    from segrepro.adapters.support.listing import describe_models, list_models
     from segrepro.catalog.catalog import Catalog
 
     models = list_models(Catalog(catalogs), profile or "demo")
@@ -54,8 +54,8 @@ def verify_command(
 
     MODEL is a catalog name, a TOML file, or anything that `evaluate` takes. It need not be trained.
     """
-    from segrepro.runner.direct import verify_model
-    from segrepro.runner.plan import Request
+    from segrepro.planning.bindings import Request
+    from segrepro.workflows.predict import verify_model
 
     checks = []
     for check in verify_model(Request(store, catalogs, profile, settings=settings), model, classes, device):

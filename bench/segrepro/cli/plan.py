@@ -6,7 +6,7 @@ from segrepro.cli import options
 from segrepro.cli.request import with_request, with_targets
 
 if TYPE_CHECKING:
-    from segrepro.runner.plan import Request
+    from segrepro.planning.bindings import Request
 
 
 @click.command("plan")
@@ -19,7 +19,7 @@ def command(
     request: "Request", targets: tuple[str, ...], rows: tuple[str, ...], device: str, as_json: bool
 ) -> None:
     """Show which rows can run, which files the others need, and the jobs with their estimated times."""
-    from segrepro.runner.outlook import describe, outlook
+    from segrepro.workflows.plan import describe, outlook
 
     plan = outlook(request, targets, rows, device)
     if as_json:

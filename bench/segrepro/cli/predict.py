@@ -40,8 +40,8 @@ def command(
 
     Test-time options go through --set: test_scales=[0.75,1,1.25], test_flip=true, window=512, crf=true.
     """
-    from segrepro.runner.direct import predict
-    from segrepro.runner.plan import Request
+    from segrepro.planning.bindings import Request
+    from segrepro.workflows.predict import predict
 
     request = Request(store, catalogs, profile, data, settings)
     written = predict(request, model, images, classes, device, out, dataset)

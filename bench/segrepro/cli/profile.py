@@ -9,7 +9,7 @@ from segrepro.progress import say
 from segrepro.protocols import MAX_CLASSES
 
 if TYPE_CHECKING:
-    from segrepro.runner.plan import Request
+    from segrepro.planning.bindings import Request
 
 _FOR_CURVES = ("target", "tensorboard")
 
@@ -99,8 +99,8 @@ def _profile(
     from segrepro.catalog.definitions import validated
     from segrepro.errors import SegreproError
     from segrepro.profiling.conditions import Conditions
-    from segrepro.reporting import speed
-    from segrepro.runner import profiles
+    from segrepro.reporting.profile import tables as speed
+    from segrepro.workflows import profile as profiles
 
     classes, dataset = given.pop("classes", None), profiles.open_named(request, given.pop("dataset", None))
     if given.pop("size_only", False):
@@ -130,8 +130,9 @@ def _curves(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    from segrepro.reporting import speed, speed_curves
-    from segrepro.reporting.speed_events import write_events
+    from segrepro.reporting.profile import curves as speed_curves
+    from segrepro.reporting.profile import tables as speed
+    from segrepro.reporting.profile.tensorboard import write_events
 
     if target is not None and not 0 < target <= 100:
         raise click.BadParameter(f"{target:g} is not a percentage above 0.", param_hint="--target")

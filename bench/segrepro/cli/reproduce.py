@@ -8,8 +8,8 @@ from segrepro.cli.report import show
 from segrepro.cli.request import with_request, with_resources, with_targets
 
 if TYPE_CHECKING:
-    from segrepro.runner.plan import Request
-    from segrepro.runner.worker import Resources
+    from segrepro.execution.run_job import Resources
+    from segrepro.planning.bindings import Request
 
 
 @click.command("reproduce")
@@ -32,7 +32,7 @@ def command(
     A TARGET is a paper (holistic, oaseg), one of its tables or figures (holistic:table6), or a TOML
     file. The default is everything.
     """
-    from segrepro.runner.reproduce import reproduce
+    from segrepro.workflows.reproduce import reproduce
 
     out = out or Path("reports") / request.profile
     done = reproduce(request, targets, rows, resources, out)

@@ -30,7 +30,7 @@ def with_request(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
-        from segrepro.runner.plan import Request
+        from segrepro.planning.bindings import Request
 
         request = Request(
             store_folder=given.pop("store"),
@@ -60,8 +60,8 @@ def with_resources(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
-        from segrepro.runner.schedule import Detached
-        from segrepro.runner.worker import Resources, SlurmOptions
+        from segrepro.execution.run_job import Resources, SlurmOptions
+        from segrepro.execution.schedule import Detached
 
         chosen = {name: value for name in where.SLURM_FIELDS if (value := given.pop(name))}
         slurm = SlurmOptions(**chosen) if given.pop("executor") == "slurm" else None
@@ -69,7 +69,7 @@ def with_resources(command: Command) -> Command:
             raise InputError("--detach and the --slurm-* options need --executor slurm.")
         resources = Resources(given.pop("device"), given.pop("workers"), slurm)
         if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            from segrepro.runner.torchrun import lead_or_follow
+            from segrepro.execution.backends.torchrun import lead_or_follow
 
             lead_or_follow(lambda resources: command(resources=resources, **given), resources)
             return

@@ -20,8 +20,8 @@ def command() -> None:
 def list_command(store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None:
     """Show each run, its state and its size on disk."""
     from segrepro.catalog.catalog import Catalog
-    from segrepro.runner.keeping.listing import describe_runs, list_runs
     from segrepro.store.store import Store
+    from segrepro.workflows.runs.listing import describe_runs, list_runs
 
     runs = list_runs(Catalog(catalogs), Store(store))
     if as_json:
@@ -38,8 +38,8 @@ def list_command(store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None
 def show(run: str, store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None:
     """Show one run and its jobs. RUN is a name from `runs list`, or the start of a job's key."""
     from segrepro.catalog.catalog import Catalog
-    from segrepro.runner.keeping.listing import describe_run, show_run
     from segrepro.store.inventory import existing_store
+    from segrepro.workflows.runs.listing import describe_run, show_run
 
     facts = show_run(Catalog(catalogs), existing_store(store), run)
     if as_json:
@@ -55,7 +55,7 @@ def show(run: str, store: Path, catalogs: tuple[Path, ...], as_json: bool) -> No
 @options.as_json
 def clean(store: Path, unreferenced: bool, yes: bool, as_json: bool) -> None:
     """Delete caches, partial files and what failed jobs left."""
-    from segrepro.runner.keeping import cleaning
+    from segrepro.workflows.runs import cleaning
 
     found = cleaning.clean(store, unreferenced, yes)
     if as_json:
@@ -90,8 +90,8 @@ def export(
     The default is every run.
     """
     from segrepro.catalog.catalog import Catalog
-    from segrepro.runner.keeping import exporting
     from segrepro.store.inventory import existing_store
+    from segrepro.workflows.runs import exporting
 
     exported = exporting.export(Catalog(catalogs), existing_store(store), names, profile, to, weights)
     if as_json:
@@ -106,8 +106,8 @@ def export(
 @options.as_json
 def import_command(export: Path, store: Path, as_json: bool) -> None:
     """Add an export's runs to the store. Finished work is never replaced."""
-    from segrepro.runner.keeping.importing import describe_import, import_runs
     from segrepro.store.store import Store
+    from segrepro.workflows.runs.importing import describe_import, import_runs
 
     destination = Store(store)
     imported = import_runs(export, destination)

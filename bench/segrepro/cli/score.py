@@ -90,8 +90,9 @@ def command(
 
     Masks are paired by their path under each folder, whatever their extension.
     """
-    from segrepro.evaluation import folders, summary
     from segrepro.progress import say
+    from segrepro.scoring import folders
+    from segrepro.scoring import result as summary
 
     void_given = ctx.get_parameter_source("void") != click.core.ParameterSource.DEFAULT
     if out:
@@ -113,7 +114,7 @@ def command(
         raise click.UsageError("Give either TRUTH and --classes, or --dataset and --split.")
 
     if out:
-        from segrepro.evaluation.details import write_details
+        from segrepro.reporting.scores.details import write_details
 
         evaluation.save(out)
         write_details(evaluation, out)

@@ -6,8 +6,8 @@ from segrepro.cli import options
 from segrepro.cli.request import with_request, with_resources
 
 if TYPE_CHECKING:
-    from segrepro.runner.plan import Request
-    from segrepro.runner.worker import Resources
+    from segrepro.execution.run_job import Resources
+    from segrepro.planning.bindings import Request
 
 
 @click.command("train")
@@ -29,7 +29,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Train MODEL, a catalog name or a TOML file. The same command resumes an interrupted run."""
-    from segrepro.runner.single import describe_training, train, training_summary
+    from segrepro.workflows.single import describe_training, train, training_summary
 
     finished = train(request, model, dataset, resources, recipe, name)
     summaries = [training_summary(request.store, run) for run in finished]

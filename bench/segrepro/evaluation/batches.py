@@ -7,8 +7,8 @@ from itertools import groupby
 import numpy as np
 
 from segrepro.catalog.definitions import EvaluationOptions
-from segrepro.evaluation.background import in_threads, one_ahead
 from segrepro.hardware import Hardware
+from segrepro.readers.io.prefetch import in_threads, one_ahead
 
 _LARGEST_BLOCK = 32
 _FEWEST_BLOCKS = 8

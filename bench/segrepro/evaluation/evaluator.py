@@ -9,18 +9,18 @@ import numpy as np
 from segrepro.adapters.masks import Masks
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
-from segrepro.evaluation.background import in_threads
 from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size, shard_positions
-from segrepro.evaluation.ids import check_same_size
-from segrepro.evaluation.inference import Predictor, check_class_names, evaluating
-from segrepro.evaluation.protocol import evenly_spaced, protocol_of, sampled
+from segrepro.evaluation.predictor import Predictor, check_class_names, evaluating
 from segrepro.evaluation.scorers import Scorers
 from segrepro.evaluation.shards import merge, shard_arrays
 from segrepro.hardware import Hardware
 from segrepro.progress import track
 from segrepro.protocols import MaskSource, RegionSegmenter, Segmenter
-from segrepro.readers.decode import as_ids
+from segrepro.readers.io.decode import as_ids
+from segrepro.readers.io.prefetch import in_threads
 from segrepro.readers.split import Split
+from segrepro.scoring.ids import check_same_size
+from segrepro.scoring.protocol import evenly_spaced, protocol_of, sampled
 from segrepro.store.results import Evaluation
 
 __all__ = ["evaluate_split", "merge", "sampled"]

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from segrepro.files import replacing
-from segrepro.readers.palette import palette, write_mask
+from segrepro.readers.io.palette import palette, write_mask
 from segrepro.readers.split import Split
 
 GALLERY_IMAGES = 6

@@ -11,16 +11,16 @@ from PIL import Image
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
-from segrepro.evaluation.background import in_threads
 from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size
-from segrepro.evaluation.inference import Predictor, evaluating
+from segrepro.evaluation.predictor import Predictor, evaluating
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.progress import track
 from segrepro.readers.dataset import Dataset
-from segrepro.readers.decode import read_image
-from segrepro.readers.pairing import IMAGE_SUFFIXES, normalised, some, walk
-from segrepro.readers.palette import palette, write_mask
+from segrepro.readers.io.decode import read_image
+from segrepro.readers.io.pairing import IMAGE_SUFFIXES, normalised, some, walk
+from segrepro.readers.io.palette import palette, write_mask
+from segrepro.readers.io.prefetch import in_threads
 
 FOLDERS = ("predictions", "overlays")
 """Not `masks`, which is where a dataset beside the images would keep its truth."""

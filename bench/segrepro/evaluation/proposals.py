@@ -9,14 +9,14 @@ from PIL import Image, ImageDraw
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
-from segrepro.evaluation.background import in_threads
-from segrepro.evaluation.protocol import evenly_spaced, protocol_of
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.metrics.recall import MIN_IOU, box_iou, count_found
 from segrepro.progress import track
 from segrepro.protocols import Proposer
 from segrepro.readers.dataset import Split
+from segrepro.readers.io.prefetch import in_threads
+from segrepro.scoring.protocol import evenly_spaced, protocol_of
 from segrepro.store.results import Evaluation
 
 GALLERY_IMAGES = 8

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import unknown_name
-from segrepro.evaluation import sweep
+from segrepro.evaluation import label_sweep
 from segrepro.evaluation.batches import Sample
 from segrepro.evaluation.exhibits import GALLERY_IMAGES, gallery_files, submission_file
-from segrepro.evaluation.inference import Predictor, Scored
 from segrepro.evaluation.pairs import pairs_of, present_in
-from segrepro.evaluation.protocol import evenly_spaced
+from segrepro.evaluation.predictor import Predictor, Scored
 from segrepro.metrics.counts import Tally
 from segrepro.readers.split import Split
+from segrepro.scoring.protocol import evenly_spaced
 
 HEAD = "head:"
 SCORERS = ("plain", "truth-filter", "crf", "sweep", "gallery")
@@ -36,7 +36,7 @@ class Scorers:
         self._tallies: dict[str, Tally] = {}
         self._boundaries: dict[int, np.ndarray] = {}
         self._label_logits: dict[int, np.ndarray] = {}
-        self._removals = sweep.removals(split.ids) if "sweep" in self.names else np.empty(0)
+        self._removals = label_sweep.removals(split.ids) if "sweep" in self.names else np.empty(0)
         self._swept = np.zeros((), np.int64)
 
     def score(self, samples: Sequence[Sample], predictor: Predictor) -> None:
@@ -100,7 +100,7 @@ class Scorers:
 
     def _sweep(self, scored: Scored, truths: list[Tensor], present: np.ndarray) -> None:
         for index, sample in enumerate(scored.samples):
-            grid = sweep.image_grid(scored, index, truths[index], present[index])
+            grid = label_sweep.image_grid(scored, index, truths[index], present[index])
             self._swept = self._swept + grid[self._removals[sample.position]]
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from segrepro.errors import SegreproError
-from segrepro.evaluation import sweep
+from segrepro.evaluation import label_sweep
 from segrepro.evaluation.exhibits import write_files
-from segrepro.evaluation.fingerprint import fingerprinted
+from segrepro.scoring.fingerprint import fingerprinted
 from segrepro.store.results import Evaluation
 
 _POSITIONS, _FOLDER, _FILE = "shard/positions", "shard/folder", "shard/file/"
@@ -45,7 +45,7 @@ def merge(shards: Sequence[Evaluation]) -> Evaluation:
         elif not name.startswith("shard/"):
             arrays[name] = np.concatenate([shard.arrays[name] for shard in filled])[order]
     if "sweep/counts" in arrays:
-        arrays |= sweep.axes(ids, counts["plain"])
+        arrays |= label_sweep.axes(ids, counts["plain"])
     if folder := next((str(shard.arrays[_FOLDER]) for shard in shards if _FOLDER in shard.arrays), None):
         carried = (item for shard in filled for item in shard.arrays.items() if item[0].startswith(_FILE))
         write_files({name.removeprefix(_FILE): content.tobytes() for name, content in carried}, Path(folder))

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from segrepro.adapters.borrowing import borrowed, is_plain_module
 from segrepro.adapters.module import Module
+from segrepro.adapters.support.user_module import borrowed, is_plain_module
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError
-from segrepro.evaluation.inference import evaluating
+from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
 from segrepro.profiling.measure import Limits, Subject, profile_model

@@ -17,8 +17,7 @@ from torch import Tensor, nn
 
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, MissingDataError
-from segrepro.evaluation.inference import evaluating
-from segrepro.evaluation.protocol import evenly_spaced
+from segrepro.evaluation.predictor import evaluating
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.profiling import memory, pictures
@@ -41,6 +40,7 @@ from segrepro.profiling.workloads import DATA, Workloads, compiled, has_stages
 from segrepro.progress import say
 from segrepro.protocols import Modality, Proposer, Segmenter, Trainable
 from segrepro.readers.dataset import Dataset, Split
+from segrepro.scoring.protocol import evenly_spaced
 
 _DATASET_IMAGES = 64
 _GIGA = 1e9

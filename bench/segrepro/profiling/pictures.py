@@ -9,9 +9,9 @@ from PIL import Image
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.protocols import VOID, Modality
 from segrepro.readers.dataset import Dataset, Split
-from segrepro.readers.decode import read_image, read_mask
-from segrepro.readers.demo import Demo
+from segrepro.readers.io.decode import read_image, read_mask
 from segrepro.readers.reader import Reader
+from segrepro.readers.synthetic.demo import Demo
 
 DESCRIPTION = "generated JPEGs"
 

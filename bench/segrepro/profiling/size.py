@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from segrepro.adapters.build import build
+from segrepro.adapters.support.build import build
 from segrepro.catalog.models import ModelSpec
 from segrepro.store.results import Size
 

@@ -13,9 +13,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from segrepro.evaluation.protocol import evenly_spaced
 from segrepro.profiling.rows import quick
 from segrepro.progress import duration, say
+from segrepro.scoring.protocol import evenly_spaced
 
 Iteration = Callable[[], Iterable[str]]
 """Does the work once, and yields the name of each of its stages as that ends."""

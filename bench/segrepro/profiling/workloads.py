@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from segrepro.catalog.definitions import EvaluationOptions, Recipe
 from segrepro.evaluation.batches import Sample, batches
-from segrepro.evaluation.inference import Predictor
-from segrepro.evaluation.views import View
+from segrepro.evaluation.predictor import Predictor
+from segrepro.evaluation.tta import View
 from segrepro.hardware import Hardware
 from segrepro.profiling.timing import Iteration
 from segrepro.protocols import Proposer, Segmenter

@@ -14,9 +14,9 @@ import numpy as np
 from segrepro.errors import InputError, MissingDataError
 from segrepro.progress import track
 from segrepro.readers.dataset import Dataset, Split
-from segrepro.readers.decode import is_rotated
+from segrepro.readers.io.decode import is_rotated
+from segrepro.readers.io.pairing import is_picture, some
 from segrepro.readers.lists import names_void
-from segrepro.readers.pairing import is_picture, some
 
 _MOST_THREADS = 8
 _CHUNK_PIXELS = 1 << 20

@@ -13,11 +13,11 @@ from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError, unknown_name
 from segrepro.files import digest
 from segrepro.protocols import MAX_CLASSES, VOID, Modality
-from segrepro.readers.fingerprint import Hashes
 from segrepro.readers.formats import reader_class
-from segrepro.readers.lookup import Lookup
-from segrepro.readers.pairing import first_few, some
-from segrepro.readers.palette import palette, write_ids
+from segrepro.readers.io.fingerprint import Hashes
+from segrepro.readers.io.lookup import Lookup
+from segrepro.readers.io.pairing import first_few, some
+from segrepro.readers.io.palette import palette, write_ids
 from segrepro.readers.reader import Reader
 from segrepro.readers.split import Split
 

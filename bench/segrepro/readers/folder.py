@@ -13,11 +13,11 @@ from pydantic import Field
 from segrepro.catalog.definitions import DatasetDefinition, Definition, Share, validated
 from segrepro.errors import InputError, MissingDataError
 from segrepro.protocols import VOID
-from segrepro.readers.decode import read_image, read_mask
+from segrepro.readers.io.decode import read_image, read_mask
+from segrepro.readers.io.lookup import default_void
+from segrepro.readers.io.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, by_stem, some, walk
 from segrepro.readers.layout import POOL, SPLIT_NAMES, Place, children, find_places, only, split_lists
 from segrepro.readers.lists import MAX_FILE_ID, ClassList, read_class_list, read_split_list
-from segrepro.readers.lookup import default_void
-from segrepro.readers.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, by_stem, some, walk
 from segrepro.readers.reader import Reader
 
 FileId = Annotated[int, Field(ge=-1, le=MAX_FILE_ID)]

@@ -9,17 +9,17 @@ from segrepro.errors import InputError, unknown_name
 from segrepro.readers.reader import Reader
 
 FORMATS = {
-    "ade20k": "segrepro.readers.ade20k:ADE20K",
-    "cityscapes": "segrepro.readers.cityscapes:Cityscapes",
-    "cvat": "segrepro.readers.cvat:CVAT",
-    "demo": "segrepro.readers.demo:Demo",
+    "ade20k": "segrepro.readers.benchmarks.ade20k:ADE20K",
+    "cityscapes": "segrepro.readers.benchmarks.cityscapes:Cityscapes",
+    "cvat": "segrepro.readers.exports.cvat:CVAT",
+    "demo": "segrepro.readers.synthetic.demo:Demo",
     "folder": "segrepro.readers.folder:Folder",
-    "labelme": "segrepro.readers.labelme:Labelme",
-    "nyudv2": "segrepro.readers.nyudv2:NYUDv2",
-    "pascal-context": "segrepro.readers.pascal_context:PascalContext",
-    "roboflow": "segrepro.readers.roboflow:Roboflow",
-    "sift-flow": "segrepro.readers.sift_flow:SiftFlow",
-    "voc": "segrepro.readers.voc:VOC",
+    "labelme": "segrepro.readers.exports.labelme:Labelme",
+    "nyudv2": "segrepro.readers.benchmarks.nyudv2:NYUDv2",
+    "pascal-context": "segrepro.readers.benchmarks.pascal_context:PascalContext",
+    "roboflow": "segrepro.readers.exports.roboflow:Roboflow",
+    "sift-flow": "segrepro.readers.benchmarks.sift_flow:SiftFlow",
+    "voc": "segrepro.readers.benchmarks.voc:VOC",
 }
 
 

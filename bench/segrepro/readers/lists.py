@@ -10,11 +10,11 @@ from pathlib import Path
 from segrepro.errors import InputError
 from segrepro.files import read_text
 from segrepro.protocols import MAX_CLASSES, VOID
-from segrepro.readers._columns import NUMBER, by_heading
-from segrepro.readers.decode import Colour
-from segrepro.readers.lookup import default_void
-from segrepro.readers.pairing import MASK_SUFFIXES, normalised, some
-from segrepro.readers.palette import VOID_COLOUR
+from segrepro.readers.io.columns import NUMBER, by_heading
+from segrepro.readers.io.decode import Colour
+from segrepro.readers.io.lookup import default_void
+from segrepro.readers.io.pairing import MASK_SUFFIXES, normalised, some
+from segrepro.readers.io.palette import VOID_COLOUR
 
 MAX_FILE_ID = 2**24
 

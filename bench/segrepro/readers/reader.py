@@ -9,7 +9,7 @@ import numpy as np
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
 from segrepro.protocols import Modality
-from segrepro.readers.decode import Colour, read_image, read_mask
+from segrepro.readers.io.decode import Colour, read_image, read_mask
 
 
 class Reader:

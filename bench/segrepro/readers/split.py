@@ -13,9 +13,9 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.files import digest
 from segrepro.protocols import DEPTH_RANGE_MM, Modality
-from segrepro.readers.decode import is_rotated
+from segrepro.readers.io.decode import is_rotated
+from segrepro.readers.io.pairing import is_picture
 from segrepro.readers.objects import background_of, components, with_boxes
-from segrepro.readers.pairing import is_picture
 
 if TYPE_CHECKING:
     from segrepro.readers.dataset import Dataset

@@ -12,21 +12,28 @@ from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.papers import Figure, Paper
 from segrepro.errors import InputError
 from segrepro.progress import duration
-from segrepro.reporting.bootstrap import Bootstrap
-from segrepro.reporting.cells import Cell, Exhibit, cells_csv, fill
-from segrepro.reporting.claims import Verdict, judge
-from segrepro.reporting.curves import curves
-from segrepro.reporting.document import Heading, Node, Paragraph, Picture, markdown
-from segrepro.reporting.exhibits import annotated, archive_name, departures, finished_runs, methods, results
-from segrepro.reporting.figures import write_figure
-from segrepro.reporting.folder import ReportFolder
-from segrepro.reporting.grids import grids
-from segrepro.reporting.latex import latex
-from segrepro.reporting.layout import lay_out
 from segrepro.reporting.outcomes import Outcomes
-from segrepro.reporting.overview import PaperReport, claims_csv, opening, overview, remark, tally
-from segrepro.reporting.page import Part, page
-from segrepro.reporting.provenance import Provenance, total_seconds
+from segrepro.reporting.paper.bootstrap import Bootstrap
+from segrepro.reporting.paper.cells import Cell, Exhibit, cells_csv, fill
+from segrepro.reporting.paper.claims import Verdict, judge
+from segrepro.reporting.paper.curves import curves
+from segrepro.reporting.paper.exhibits import (
+    annotated,
+    archive_name,
+    departures,
+    finished_runs,
+    methods,
+    results,
+)
+from segrepro.reporting.paper.figures import write_figure
+from segrepro.reporting.paper.layout import lay_out
+from segrepro.reporting.paper.overview import PaperReport, claims_csv, opening, overview, remark, tally
+from segrepro.reporting.paper.provenance import Provenance, total_seconds
+from segrepro.reporting.paper.tables import grids
+from segrepro.reporting.render.document import Heading, Node, Paragraph, Picture, markdown
+from segrepro.reporting.render.folder import ReportFolder
+from segrepro.reporting.render.html import Part, page
+from segrepro.reporting.render.latex import latex
 from segrepro.reporting.server import archive
 from segrepro.store.store import Store
 

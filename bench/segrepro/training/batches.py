@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segrepro.adapters.warping import warp, warp_labels
-from segrepro.evaluation.background import in_threads
+from segrepro.adapters.support.resize import warp, warp_labels
 from segrepro.protocols import VOID, Batch
+from segrepro.readers.io.prefetch import in_threads
 from segrepro.training.decoded import Decoded
 from segrepro.training.sampling import Draw, Sampler
 

@@ -7,11 +7,11 @@ from zipfile import BadZipFile
 import numpy as np
 from filelock import FileLock
 
-from segrepro.evaluation.background import in_threads
 from segrepro.files import PARTIAL_SUFFIX, digest, replacing
 from segrepro.progress import track
 from segrepro.protocols import CHANNELS, VOID
 from segrepro.readers.dataset import Split
+from segrepro.readers.io.prefetch import in_threads
 
 _LAYOUT_VERSION = 1
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from segrepro.catalog.definitions import EvaluationOptions, Recipe
 from segrepro.evaluation.evaluator import evaluate_split
-from segrepro.evaluation.inference import evaluating
+from segrepro.evaluation.predictor import evaluating
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
 from segrepro.hardware import Hardware
 from segrepro.metrics.recall import recall

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segrepro.adapters.weights import read_metadata, read_tensors, save_tensors
+from segrepro.adapters.support.weights import read_metadata, read_tensors, save_tensors
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware

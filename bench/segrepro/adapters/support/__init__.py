@@ -1,0 +1,1 @@
+"""What adapters share: building, weights, resizing and verification."""

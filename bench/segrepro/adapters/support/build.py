@@ -1,0 +1,46 @@
+"""Builds the adapter that a model's definition names."""
+
+import inspect
+from typing import Any
+
+from segrepro.adapters.support.importing import resolve
+from segrepro.adapters.support.weights import load_weights
+from segrepro.catalog.models import ModelSpec
+from segrepro.errors import InputError, unknown_name
+
+
+def build(spec: ModelSpec, classes: int, *, pretrained: bool) -> Any:
+    """The adapter, with its parts. `pretrained` loads the weights that the definition starts from.
+
+    Three parameters serve every adapter. `code_path` is a Python file that needs no installing,
+    `factory` arrives as the callable that it names, and `class_names` says what the weights predict.
+    """
+    where, parameters = f'Model "{spec.name}"', dict(spec.parameters)
+    code_path, class_names = parameters.pop("code_path", ""), parameters.pop("class_names", None)
+    if class_names and not (isinstance(class_names, list) and all(isinstance(n, str) for n in class_names)):
+        raise InputError(f'{where}: write class_names as a list of names, such as ["sky", "road"].')
+    adapter_class = resolve(spec.adapter, code_path, where)
+    if "factory" in parameters:
+        parameters["factory"] = resolve(parameters["factory"], code_path, where)
+    starts_itself = pretrained and spec.weights is None  # a checkpoint holds the parts too
+    parts = {key: build(part, classes, pretrained=starts_itself) for key, part in spec.parts.items()}
+    arguments = {"classes": classes, "pretrained": starts_itself}
+    arguments |= parameters | parts
+    _check_arguments(spec, inspect.signature(adapter_class), arguments)
+    adapter = adapter_class(**arguments)
+    if pretrained and spec.weights is not None:
+        load_weights(adapter, spec.weights)
+    if class_names:
+        vars(adapter)["class_names"] = tuple(class_names)
+    return adapter
+
+
+def _check_arguments(spec: ModelSpec, signature: inspect.Signature, arguments: dict[str, Any]) -> None:
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        where = f'Model "{spec.name}"'
+        for name in arguments:
+            if name in spec.parameters and name not in signature.parameters and repr(name) in str(error):
+                raise unknown_name("parameter", name, signature.parameters, where) from error
+        raise InputError(f"{where}: {spec.adapter} cannot be built: {error}.") from error

@@ -1,0 +1,125 @@
+"""What the adapters of other libraries' networks share: fitting any image to a network, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
+from segrepro.adapters.support.resize import warp
+from segrepro.errors import InputError
+from segrepro.protocols import Batch, Prediction
+
+Means = Annotated[tuple[float, ...], Field(min_length=1)]
+Deviations = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+Size = tuple[int, int]
+
+MAX_UPSAMPLED_SCORES = 2**26
+"""In one image. Past this, padding is cut off at the network's own resolution."""
+
+
+class Fitted(TorchAdapter):
+    """Resizes, normalises and pads images for `network`, and returns scores that span the image alone."""
+
+    upsamples_to_input = False
+    """Whether `logits` stops short of the library's half-pixel bilinear upsampling to its input's size."""
+    stride: int | None = None
+    """Set where the library upsamples by this factor instead, so that the last cells overhang the input."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        classes: int,
+        *,
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
+        input_size: Size | None = None,
+        size_multiple: int = 1,
+        min_side: int = 1,
+        probabilities: bool | None = None,
+    ) -> None:
+        if max(map(abs, [*mean, *std])) > 1:
+            raise InputError(
+                f"mean {list(mean)} and std {list(std)} must be for pixels from 0 to 1. Divide them by 255."
+            )
+        super().__init__(mean, std)
+        self.network = network
+        self.classes = classes
+        self.input_size = input_size
+        self.size_multiple, self.min_side = size_multiple, min_side
+        self.probabilities = probabilities
+
+    def logits(self, pixels: Tensor) -> Tensor:
+        return self.network(pixels)
+
+    def resized(self, images: Tensor) -> Tensor:
+        return warp(images, self.input_size) if self.input_size else images
+
+    def predict(self, images: Tensor) -> Prediction:
+        return Prediction({"main": self.scores(images)})
+
+    def scores(self, images: Tensor) -> Tensor:
+        if {self.pixel_mean.numel(), self.pixel_std.numel()} - {1, images.shape[1]}:
+            raise InputError(f"Give mean and std one value, or one for each of {images.shape[1]} channels.")
+        pixels = self.normalise(self.resized(images))
+        size = height, width = pixels.shape[2], pixels.shape[3]
+        padded = self._padded(height), self._padded(width)
+        if padded != size:
+            pixels = F.pad(pixels, (0, padded[1] - width, 0, padded[0] - height))
+        scores = self._as_class_logits(self.logits(pixels))
+        if self.stride:
+            padded = self.stride * scores.shape[2], self.stride * scores.shape[3]
+        # Two interpolations in a row differ from one, so the library's stays wherever another will follow.
+        if padded != size or (self.upsamples_to_input and size != images.shape[2:]):
+            return _unpadded(scores, padded, size)
+        return scores
+
+    def _padded(self, side: int) -> int:
+        return math.ceil(max(side, self.min_side) / self.size_multiple) * self.size_multiple
+
+    def _as_class_logits(self, scores: Tensor) -> Tensor:
+        if scores.ndim != 4 or not scores.is_floating_point():
+            raise InputError(
+                f"The network gave {scores.dtype} values of shape {tuple(scores.shape)}. "
+                "It must give floating-point (images, classes, height, width), before any argmax."
+            )
+        if scores.shape[1] == 1 and self.classes == 2:
+            if self.probabilities is None:
+                raise InputError(
+                    "The network gives one channel for two classes. Say what it holds: "
+                    "set probabilities to true if it ends in a sigmoid, or to false if it gives a logit."
+                )
+            scores = scores.float()
+            scores = torch.cat([1 - scores if self.probabilities else torch.zeros_like(scores), scores], 1)
+        if scores.shape[1] != self.classes:
+            raise InputError(
+                f"The network scores {scores.shape[1]} classes, and {self.classes} are asked for. "
+                "Use the classes that it was built for, or build it for these."
+            )
+        return scores.float().clamp(min=torch.finfo().tiny).log() if self.probabilities else scores
+
+
+class Wrapped(Fitted):
+    """One that trains by cross-entropy."""
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"pixel": pixel_loss(self.scores(batch.images), batch)}
+
+
+def _unpadded(scores: Tensor, padded: Size, size: Size) -> Tensor:
+    height, width = size
+    if scores.shape[2:] == padded:
+        return scores[..., :height, :width]
+    if scores.shape[1] * math.prod(padded) <= MAX_UPSAMPLED_SCORES:
+        return F.interpolate(scores, padded, mode="bilinear")[..., :height, :width]
+    # The image seldom ends on a cell's edge, so the cells are sampled again on a grid that does.
+    down, across = height / padded[0], width / padded[1]
+    cells = [1, 1, math.ceil(down * scores.shape[2]), math.ceil(across * scores.shape[3])]
+    with torch.autocast(scores.device.type, enabled=False):
+        zoom = torch.tensor([[[across, 0, across - 1], [0, down, down - 1]]], device=scores.device)
+        grid = F.affine_grid(zoom, cells, align_corners=False).expand(len(scores), -1, -1, -1)
+        return F.grid_sample(scores.float(), grid, padding_mode="border", align_corners=False)

@@ -1,0 +1,1 @@
+"""Runs planned jobs, and records how each one ended."""

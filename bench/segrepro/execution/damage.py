@@ -1,0 +1,94 @@
+"""Finds stored files that were cut short, by a copy or a failing disk, so that their jobs run again."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import psutil
+from safetensors import SafetensorError, safe_open
+
+from segrepro.errors import SegreproError
+from segrepro.files import PARTIAL_SUFFIX
+from segrepro.planning.jobs import Job
+from segrepro.progress import say
+from segrepro.store.locks import BusyError, job_locked
+from segrepro.store.results import Binding, JobRecord
+from segrepro.store.store import BINDINGS, PROPOSALS, WEIGHTS, Store
+
+SET_ASIDE = "done.damaged"
+"""What becomes of the record of a job that must run again."""
+
+_PRODUCTS = {"train": WEIGHTS, "propose": PROPOSALS}
+_PNG_END = b"IEND\xaeB`\x82"
+_UNREADABLE = (OSError, EOFError, ValueError, BadZipFile, SafetensorError, SegreproError, zlib.error)
+
+
+def set_aside_damaged_results(store: Store) -> None:
+    """Reports and names read the whole store, so one unreadable result would stop them all."""
+    for path in store.root.glob(BINDINGS):
+        if not _is_whole(path, lambda path: Binding.model_validate_json(path.read_bytes())):
+            say(f"{path} is damaged, and has been removed. Reproducing its table restores it.")
+            path.unlink(missing_ok=True)
+    for key in store.keys():  # noqa: SIM118
+        _reopen_if(store, key, _damaged_result)
+
+
+def reopen_if_unusable(job: Job, store: Store) -> None:
+    """For a job whose weights or proposals are about to be used."""
+    if name := _PRODUCTS.get(job.kind):
+        _reopen_if(store, job.key, lambda folder: None if _is_whole(folder / name) else folder / name)
+
+
+def remove_abandoned_drafts(folder: Path, *patterns: str) -> None:
+    """Those that a killed process left half written, in the subfolders that `patterns` match."""
+    for pattern in patterns:
+        for draft in folder.glob(f"{pattern}.*{PARTIAL_SUFFIX}"):
+            writer = draft.stem.rpartition(".")[2].partition("-")[0]
+            if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+                draft.unlink(missing_ok=True)
+
+
+def _reopen_if(store: Store, key: str, find_damage: Callable[[Path], Path | None]) -> None:
+    folder = store.folder(key)
+    if store.state(key) != "done" or not find_damage(folder):
+        return
+    with suppress(BusyError), job_locked(store, key):
+        if store.state(key) == "done" and (path := find_damage(folder)):
+            say(f"{path} is {'damaged' if path.exists() else 'missing'}, so its job must run again.")
+            (folder / "done.json").replace(folder / SET_ASIDE)
+
+
+def _damaged_result(folder: Path) -> Path | None:
+    record = folder / "done.json"
+    try:
+        kind = JobRecord.model_validate_json(record.read_bytes()).kind
+    except (ValueError, FileNotFoundError):
+        return record
+    if kind != "evaluate":
+        return None
+    files = [folder / "evaluation.json", folder / "evaluation.npz"]
+    files += [*folder.glob("gallery/*.png"), *folder.glob("submission-*.tar.gz")]
+    return next((path for path in files if not _is_whole(path)), None)
+
+
+def _is_whole(path: Path, read: Callable[[Path], object] | None = None) -> bool:
+    try:
+        return (read or _READERS[path.suffix])(path) is not False
+    except PermissionError:
+        raise
+    except _UNREADABLE:
+        return False
+
+
+# Each format states its own length or end, so the large files need not be read through.
+_READERS: dict[str, Callable[[Path], object]] = {
+    ".safetensors": lambda path: safe_open(path, "np").keys(),
+    ".npz": lambda path: ZipFile(path).close(),
+    ".json": lambda path: json.loads(path.read_bytes()),
+    ".png": lambda path: path.read_bytes().endswith(_PNG_END),
+    ".gz": lambda path: gzip.decompress(path.read_bytes()),
+}

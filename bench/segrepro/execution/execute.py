@@ -1,0 +1,93 @@
+"""Runs the jobs of a plan that are not done: here, on several devices, or through Slurm."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from segrepro.errors import SegreproError
+from segrepro.execution.damage import SET_ASIDE, reopen_if_unusable, set_aside_damaged_results
+from segrepro.execution.run_job import DiskFullError, Resources, noticing_full_disk, run_job
+from segrepro.execution.schedule import Schedule
+from segrepro.planning.jobs import Job
+from segrepro.store.locks import store_shared
+from segrepro.store.store import Store
+from segrepro.training.interrupts import stopping_on_signals
+
+_RETRY_SECONDS = 0.2
+
+
+def pending(
+    jobs: dict[str, Job], store: Store, inspect: Callable[[Job, Store], None] = lambda job, store: None
+) -> dict[str, Job]:
+    """The unfinished jobs that the plan's last ones still wait for, in running order.
+
+    `inspect` sees each job whose files will be used, before its state is read.
+    """
+    needed = jobs.keys() - {key for job in jobs.values() for key in job.needs}
+    needed |= {key for key in jobs if (store.folder(key) / SET_ASIDE).exists()}
+    for key in reversed(jobs):
+        if key in needed:
+            inspect(jobs[key], store)
+            if store.state(key) != "done":
+                needed.update(jobs[key].needs)
+    return {key: job for key, job in jobs.items() if key in needed and store.state(key) != "done"}
+
+
+@contextmanager
+def prepared(jobs: dict[str, Job], store: Store, resources: Resources) -> Iterator[None]:
+    """Refuse bad input before the store records anything about these jobs. Within this, none is cleaned."""
+    with stopping_on_signals(), noticing_full_disk(store.root), store_shared(store):
+        store.create()
+        set_aside_damaged_results(store)
+        if waiting := pending(jobs, store, reopen_if_unusable):
+            from segrepro.execution.preflight import preflight
+
+            preflight(waiting.values(), store, resources)
+        yield
+
+
+def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[str, SegreproError]:
+    """Run what is pending, within `prepared`. Returns the failures by key, each before those it blocked."""
+    schedule = Schedule(pending(jobs, store), store)
+    if not schedule.unfinished:
+        return {}
+    for key in schedule.jobs:
+        store.forget_failure(key)
+    if resources.slurm:
+        from segrepro.execution.backends.slurm import run_on_slurm
+
+        run_on_slurm(schedule, resources, resources.slurm)
+        return schedule.failures
+
+    from segrepro.execution.devices import listed_devices
+
+    devices = listed_devices(resources.device)[: schedule.width]
+    if len(devices) == 1:
+        _run_here(schedule, replace(resources, device=devices[0]))
+    if schedule.unfinished:
+        from segrepro.execution.backends.local import run_on_workers
+
+        run_on_workers(schedule, resources, devices)
+    return schedule.failures
+
+
+def _run_here(schedule: Schedule, resources: Resources) -> None:
+    """Stops early if a job spoils the GPU for this process. A worker can still run the others."""
+    from segrepro.execution.devices import is_spoilt
+
+    while schedule.unfinished:
+        if (job := schedule.next()) is None:
+            time.sleep(_RETRY_SECONDS if schedule.unfinished else 0)
+            continue
+        schedule.start(job)
+        try:
+            run_job(job, schedule.store, resources)
+        except SegreproError as error:
+            if isinstance(error, DiskFullError) or (resources.ranks and resources.ranks.lost):
+                raise
+            schedule.end(job, error)
+            if not resources.ranks and is_spoilt(resources.device):
+                return
+        else:
+            schedule.end(job, None)

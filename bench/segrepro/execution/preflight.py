@@ -1,0 +1,78 @@
+"""Finds bad definitions, weights and files before any training starts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from segrepro.adapters.support.build import build
+from segrepro.errors import InputError
+from segrepro.execution.backends.slurm import check_slurm
+from segrepro.execution.devices import listed_devices
+from segrepro.execution.run_job import Resources
+from segrepro.files import write_text
+from segrepro.planning.jobs import Job
+from segrepro.progress import track
+from segrepro.readers.dataset import Split
+from segrepro.readers.io.prefetch import in_threads
+from segrepro.store.store import Store
+from segrepro.training.decoded import Decoded
+from segrepro.training.distributed import check_batch
+from segrepro.training.loop import needs_objects
+from segrepro.training.trainer import check_trainable
+
+
+def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
+    """Raise InputError for the first fault. A plan that trains nothing finds its own soon enough."""
+    _check_resources(store, resources)
+    pending = [job for job in jobs if job.data]
+    for job in pending:
+        if job.recipe and resources.ranks:
+            check_batch(job.recipe, resources.ranks.world, job.label)
+    if not any(job.recipe for job in pending):
+        return
+    checked = set()
+    for job in pending:
+        assert job.data is not None
+        regions = job.recipe and job.recipe.regions
+        what = (job.kind, job.model.model_dump_json(), job.data.fingerprint, regions)
+        if what in checked:
+            continue
+        checked.add(what)
+        if "weights" not in job.upstream:
+            model = _built(job)
+            if job.recipe:
+                check_trainable(model, job.model.name)
+                split = job.data.open(store)
+                if not split.labelled:
+                    raise InputError(f"{split.dataset.name}/{split.name} has no masks to train on.")
+                Decoded(split, store.cache("decoded"), objects=needs_objects(model, job.recipe))
+        marker = store.cache("readable") / job.data.fingerprint
+        if job.kind == "evaluate" and not marker.exists():
+            _read_all(job.data.open(store))
+            write_text(marker, "")
+
+
+def _built(job: Job) -> Any:
+    try:
+        return build(job.model, job.classes, pretrained=True)
+    except InputError as error:
+        raise InputError(f"{job.label}, with the model {job.model.name}.toml: {error}") from error
+
+
+def _check_resources(store: Store, resources: Resources) -> None:
+    if not resources.slurm:
+        listed_devices(resources.device)
+    elif resources.device in ("auto", "cpu", "cuda"):
+        check_slurm(store, resources.slurm)
+    else:
+        raise InputError(f"--device {resources.device}: Slurm chooses each job's GPU. Use auto, cuda or cpu.")
+
+
+def _read_all(split: Split) -> None:
+    def read(index: int) -> None:
+        split.image(index)
+        if split.labelled:
+            split.labels(index)  # the split refuses a mask of another size than its image
+
+    samples = in_threads(read, range(len(split)))
+    for _ in track(samples, f"Checking {split.dataset.name}/{split.name}", len(split)):
+        pass

@@ -1,0 +1,183 @@
+"""What each kind of job does. Only this part of the runner touches a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from segrepro.adapters.support.build import build
+from segrepro.adapters.support.weights import load_weights, read_tensors, save_weights, weights_digest
+from segrepro.errors import InputError
+from segrepro.evaluation.evaluator import evaluate_split, merge
+from segrepro.evaluation.proposals import evaluate_proposals, propose_split
+from segrepro.execution.logs import note
+from segrepro.files import digest, replacing, write_text
+from segrepro.hardware import Hardware
+from segrepro.planning.jobs import Job
+from segrepro.profiling.size import size_without_weights
+from segrepro.progress import say
+from segrepro.protocols import Proposer, Segmenter
+from segrepro.readers.dataset import Split
+from segrepro.scoring.protocol import sampled
+from segrepro.store.results import JobKind, Point
+from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
+from segrepro.training.distributed import Ranks
+from segrepro.training.loop import train
+from segrepro.training.trainer import check_trainable
+
+
+@dataclass
+class Work:
+    """One job in progress. Each method leaves its files in the job's folder and returns its `result`."""
+
+    job: Job
+    store: Store
+    hardware: Hardware
+    workers: int | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+    """Of several, only the first writes, and only its result counts."""
+    model: Any = None
+
+    @property
+    def divisible(self) -> bool:
+        """Whether several ranks can share the job."""
+        return self.job.recipe is not None or self.job.kind == "evaluate"
+
+    def run(self) -> dict[str, Any]:
+        if (device := self.hardware.device).type == "cuda":
+            if device.index is not None:
+                torch.cuda.set_device(device)  # an adapter's own `.cuda()` means the current one
+            self.hardware.release_memory()
+        kinds: dict[JobKind, Callable[[], dict[str, Any]]] = {
+            "train": self._train,
+            "propose": self._propose,
+            "evaluate": self._evaluate,
+            "size": self._size,
+        }
+        return kinds[self.job.kind]()
+
+    @property
+    def _folder(self) -> Path:
+        return self.store.folder(self.job.key)
+
+    def _train(self) -> dict[str, Any]:
+        job, split = self.job, self._split()
+        torch.manual_seed(job.seed)
+        self.model = build(job.model, job.classes, pretrained=True)
+        for role, key in job.upstream.items():
+            if role.startswith("parts."):
+                load_weights(getattr(self.model, role.removeprefix("parts.")), self._weights(key))
+        if "start_from" in job.upstream:
+            _start_from(self.model, self._weights(job.upstream["start_from"]))
+        result = {}
+        if job.recipe:
+            check_trainable(self.model, job.model.name)
+            training = train(
+                self.model,
+                split,
+                job.recipe,
+                self.hardware,
+                seed=job.seed,
+                cache=self.store.cache("decoded"),
+                checkpoint=self._folder / CHECKPOINT,
+                proposals=self._proposals(),
+                workers=self.workers,
+                on_point=self._report,
+                ranks=self.ranks,
+            )
+            result = training.model_dump(mode="json")
+        if self.ranks.leads:
+            save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes)
+            write_text(self._folder / TRAINED_HERE, "")
+        return result
+
+    def _report(self, point: Point) -> None:
+        """Every point is logged, and those of a long training are shown too."""
+        score = "" if point.score is None else f", held-out score {point.score:.2f}"
+        line = f"step {point.step}: {point.train_seconds:.0f} s, loss {point.loss:.4f}{score}"
+        if point.train_seconds >= 20:
+            say(f"  {line}")
+        elif self.ranks.leads:
+            note(self._folder, line)
+
+    def _propose(self) -> dict[str, Any]:
+        boxes = propose_split(self._trained(), sampled(self._split(), self.job.options), self.hardware)
+        with replacing(self._folder / PROPOSALS) as draft, draft.open("wb") as file:
+            np.savez(file, boxes=np.concatenate(boxes), counts=[len(each) for each in boxes])
+        return {"images": len(boxes)}
+
+    def _evaluate(self) -> dict[str, Any]:
+        job, split, model, proposals = self.job, self._split(), self._trained(), self._proposals()
+        if isinstance(model, Proposer) and not isinstance(model, Segmenter):
+            if not self.ranks.leads:
+                return {}
+            split = sampled(split, job.options)
+            proposals = proposals or propose_split(model, split, self.hardware)
+            evaluation = evaluate_proposals(proposals, split, job.options, folder=self._folder)
+        else:
+            shard = evaluate_split(
+                model,
+                split,
+                job.options,
+                self.hardware,
+                scorers=job.scorers,
+                folder=self._folder,
+                proposals=proposals,
+                shard=self.ranks.shard,
+            )
+            shards = self.ranks.gather(shard)
+            if not self.ranks.leads:
+                return {}
+            evaluation = merge(shards)
+        evaluation.save(self._folder)
+        return {"images": len(evaluation.ids), "weights": self._weights_digest()}
+
+    def _weights_digest(self) -> str:
+        """Of their contents, since one key trains to other weights on another machine.
+
+        The prefix keeps a spreadsheet from reading it as a number.
+        """
+        key = self.job.upstream.get("weights")
+        path = self._weights(key) if key else self.job.model.weights
+        return "w-" + (weights_digest(path) if path else digest(self.job.identity["model"]))
+
+    def _size(self) -> dict[str, Any]:
+        size = size_without_weights(self.job.model, self.job.classes)
+        if size is None:
+            raise InputError(f'Model "{self.job.model.name}" runs outside torch, so it has no size to count.')
+        return size.model_dump()
+
+    def _split(self) -> Split:
+        assert self.job.data is not None
+        return self.job.data.open(self.store)
+
+    def _trained(self) -> Any:
+        key = self.job.upstream.get("weights")
+        self.model = build(self.job.model, self.job.classes, pretrained=key is None)
+        if key:
+            load_weights(self.model, self._weights(key))
+        return self.hardware.place(self.model)
+
+    def _weights(self, key: str) -> Path:
+        return self.store.folder(key) / WEIGHTS
+
+    def _proposals(self) -> list[np.ndarray] | None:
+        if "proposals" not in self.job.upstream:
+            return None
+        with np.load(self.store.folder(self.job.upstream["proposals"]) / PROPOSALS) as stored:
+            return np.split(stored["boxes"], np.cumsum(stored["counts"])[:-1])
+
+
+def _start_from(model: nn.Module, weights: Path) -> None:
+    """Take every tensor that the earlier stage has under the same name and shape."""
+    own = model.state_dict()
+    shared = {
+        name: t for name, t in read_tensors(weights).items() if name in own and own[name].shape == t.shape
+    }
+    if not shared.keys() & dict(model.named_parameters()).keys():
+        raise InputError(f"start_from: {weights} shares no weights with this model. Name a run of its kind.")
+    model.load_state_dict(shared, strict=False)

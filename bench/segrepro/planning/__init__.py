@@ -1,0 +1,1 @@
+"""Turns resolved runs into jobs with content-hashed keys."""

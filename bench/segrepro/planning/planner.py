@@ -1,0 +1,150 @@
+"""Turns resolved runs into jobs, each listed after the jobs it needs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from segrepro.catalog.definitions import DatasetDefinition
+from segrepro.catalog.identity import contents_digest, dataset_identity, model_identity
+from segrepro.catalog.models import ModelSpec
+from segrepro.catalog.runs import Run
+from segrepro.errors import InputError
+from segrepro.planning.jobs import DataSource, Job, JobData
+from segrepro.readers.dataset import Dataset, Split
+from segrepro.store.store import Store
+
+
+class Planner:
+    def __init__(self, store: Store, data: Path | None, allow_partial: bool = False) -> None:
+        self.jobs: dict[str, Job] = {}
+        self._store = store
+        self._data = data and data.resolve()
+        self._allow_partial = allow_partial
+        self._datasets: dict[str, Dataset] = {}
+        self._contents = cache(contents_digest)
+
+    def dataset(self, definition: DatasetDefinition) -> Dataset:
+        described = definition.model_dump_json()
+        if described not in self._datasets:
+            self._datasets[described] = self._source(definition).open(self._store)
+        return self._datasets[described]
+
+    def split(self, run: Run, name: str | None = None) -> Split:
+        """A split of the run's dataset, by default the one that it reports. Raises if files are missing."""
+        dataset = self.dataset(run.dataset)
+        return dataset.split(name or run.split or dataset.report_split, run.model.modality)
+
+    def train(self, run: Run, seed: int) -> Job | None:
+        """The job that leaves the run's weights. None for a model that is ready as it is."""
+        stages = {f"parts.{key}": self.train(part, seed) for key, part in run.parts.items()}
+        if run.start_from:
+            stages["start_from"] = self.train(run.start_from, seed)
+            if stages["start_from"] is None:
+                raise InputError(
+                    f'Run "{run.name}" starts from "{run.start_from.name}", which trains nothing.'
+                )
+        if run.proposals:
+            stages["proposals"] = self._propose(run.proposals, seed, run, "train")
+        upstream = {role: job.key for role, job in stages.items() if job}
+        if run.recipe is None and not upstream:
+            return None
+        identity = {
+            "recipe": run.recipe and run.recipe.model_dump(mode="json", exclude_defaults=True),
+            "seed": seed,
+        }
+        return self._add(
+            "train", run, self.split(run, "train"), identity, upstream, recipe=run.recipe, seed=seed
+        )
+
+    def train_and_evaluate(self, run: Run, seed: int, scorers: Iterable[str]) -> Job:
+        split = self.split(run)
+        trained = self.train(run, seed)
+        proposer = run if run.proposes else next((part for part in run.parts.values() if part.proposes), None)
+        proposals = None
+        # A composed model that trains on may move its proposer away from the stored boxes.
+        if proposer is run or (proposer and run.recipe is None):
+            assert proposer is not None
+            proposals = self._propose(proposer, seed, run, split.name, run.evaluation.max_images)
+        return self.evaluate(
+            run, trained.key if trained else None, scorers, proposals.key if proposals else None
+        )
+
+    def evaluate(
+        self, run: Run, weights: str | None, scorers: Iterable[str] = (), proposals: str | None = None
+    ) -> Job:
+        """`weights` is the train job to evaluate."""
+        split = self.split(run)
+        gathered = tuple(sorted({"plain", *scorers}))
+        identity = {
+            "dataset": run.dataset.name,
+            "split": split.name,
+            "partial": split.partial,
+            "average": run.dataset.average,
+            "options": run.evaluation.model_dump(mode="json", exclude_defaults=True),
+            "scorers": gathered,
+        }
+        upstream = {role: key for role, key in {"weights": weights, "proposals": proposals}.items() if key}
+        return self._add("evaluate", run, split, identity, upstream, options=run.evaluation, scorers=gathered)
+
+    def size(self, model: ModelSpec, classes: int) -> Job:
+        identity = {"model": model_identity(model, self._contents), "classes": classes}
+        job = Job(kind="size", label=model.name, identity=identity, model=model, classes=classes)
+        return self.jobs.setdefault(job.key, job)
+
+    def _propose(self, proposer: Run, seed: int, user: Run, split: str, max_images: int | None = None) -> Job:
+        """The boxes are for the images of the run that uses them, whatever the proposer was trained on."""
+        trained = self.train(proposer, seed)
+        run = replace(proposer, dataset=user.dataset)
+        options = run.evaluation.model_copy(update={"max_images": max_images})
+        upstream = {"weights": trained.key} if trained else {}
+        identity = {"max_images": max_images}
+        return self._add("propose", run, self.split(run, split), identity, upstream, options=options)
+
+    def _add(
+        self,
+        kind: Any,
+        run: Run,
+        split: Split,
+        identity: dict[str, Any],
+        upstream: dict[str, str],
+        **fields: Any,
+    ) -> Job:
+        shared = {
+            "model": model_identity(run.model, self._contents) if "weights" not in upstream else None,
+            "data": dataset_identity(run.dataset) | {"fingerprint": split.fingerprint},
+            "precision": run.options.precision,
+            "upstream": upstream,
+        }
+        seed = f", seed {fields['seed']}" if fields.get("seed") else ""
+        job = Job(
+            kind=kind,
+            label=f"{run.name} on {run.dataset.name}/{split.name}{seed}",
+            identity=shared | identity,
+            model=run.model,
+            classes=len(split.dataset.classes),
+            data=JobData(
+                source=self._source(run.dataset),
+                split=split.name,
+                modality=split.modality,
+                fingerprint=split.fingerprint,
+                images=len(split),
+            ),
+            precision=run.options.precision,
+            upstream=upstream,
+            **fields,
+        )
+        return self.jobs.setdefault(job.key, job)
+
+    def _source(self, definition: DatasetDefinition) -> DataSource:
+        return DataSource(definition=definition, folder=self._data, allow_partial=self._allow_partial)
+
+
+def with_upstream(jobs: dict[str, Job], keys: Iterable[str]) -> dict[str, Job]:
+    """The jobs of `keys` and all that they need, in running order."""
+    wanted = set(keys)
+    for key in reversed(jobs):
+        if key in wanted:
+            wanted.update(jobs[key].needs)
+    return {key: job for key, job in jobs.items() if key in wanted}

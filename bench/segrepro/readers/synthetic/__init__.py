@@ -1,0 +1,1 @@
+"""The generated datasets of the demo profile."""

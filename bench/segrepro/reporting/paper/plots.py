@@ -1,0 +1,172 @@
+"""Draws figures. matplotlib is slow to import, so this module loads only when a figure has changed."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, style
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.patches import Patch
+from PIL import Image
+
+from segrepro.readers.io.lookup import default_void
+from segrepro.readers.io.palette import palette
+from segrepro.reporting.paper.cells import Block
+from segrepro.reporting.paper.panels import Gallery, Panel, Sheet, Surface
+
+STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_BLUE, _ORANGE, _PLANE = "#1f6fb4", "#d9730d", "#d4b300"
+_THUMBNAIL = 400
+_LEGEND_COLUMNS = 5
+_SHEET_COLUMNS = 4
+
+
+def draw(title: str, panels: Sequence[Panel], stamp: str) -> bytes:
+    with style.context(["default", STYLE]):
+        sizes = [_inches(panel) for panel in panels]
+        widths, heights = zip(*sizes, strict=True)
+        shape: dict[str, Any]
+        if isinstance(panels[0], Surface):
+            size, shape = (max(6.0, sum(widths)), heights[0]), {"ncols": len(panels)}
+        else:
+            size, shape = (max(widths), sum(heights)), {"nrows": len(panels), "height_ratios": heights}
+        figure = Figure((size[0], size[1] + 0.4), layout="constrained")
+        figure.suptitle(textwrap.fill(title, int(size[0] * 11)), fontweight="bold")
+        for area, panel in zip(figure.subfigures(squeeze=False, **shape).flat, panels, strict=True):
+            match panel:
+                case Surface():
+                    _surface(area, panel)
+                case Block():
+                    _bars(area, panel)
+                case Gallery():
+                    _gallery(area, panel)
+                case Sheet():
+                    _sheet(area, panel)
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=110, metadata={"Software": None, "Comment": stamp})
+    return png.getvalue()
+
+
+def _inches(panel: Panel) -> tuple[float, float]:
+    match panel:
+        case Surface():
+            return 4.2, 6.8
+        case Block():
+            return max(7.0, 2.5 + 3 * len(panel.columns)), 0.9 + 0.36 * len(panel.lines)
+        case Gallery():
+            return max(7.0, 2.0 * (1 + len(panel.headings))), 1.7 * len(panel.examples) + 1.4
+        case Sheet():
+            return 2.5 * _SHEET_COLUMNS, 2.1 * math.ceil(len(panel.pictures) / _SHEET_COLUMNS) + 0.3
+
+
+def _surface(area: SubFigure, panel: Surface) -> None:
+    sweep = panel.sweep
+    grid = area.add_gridspec(2, 1, height_ratios=[5, 3])
+    axes: Any = area.add_subplot(grid[0], projection="3d", computed_zorder=False)
+    # Where every list is empty there is no precision, and so no place on the surface.
+    defined = np.isfinite(sweep.precision)
+    plane = np.meshgrid([0, 1], [0, 1])
+    # matplotlib cannot cut one surface with another: draw what is below the plane, the plane, then the rest.
+    top = max(np.nanmax(sweep.miou), sweep.baseline)
+    surface = {"cmap": "viridis", "vmin": 0, "vmax": top, "edgecolor": "#ffffff60", "linewidth": 0.3}
+    axes.plot_surface(
+        sweep.precision, sweep.recall, np.where(defined, sweep.miou, np.nan), zorder=1, **surface
+    )
+    axes.plot_surface(
+        *plane, np.full((2, 2), sweep.baseline), color=_PLANE, alpha=0.35, shade=False, zorder=2
+    )
+    above = np.where(defined & (sweep.miou >= sweep.baseline), sweep.miou, np.nan)
+    axes.plot_surface(sweep.precision, sweep.recall, above, zorder=3, **surface)
+    axes.set(xlabel="Precision", ylabel="Recall", zlabel="mIU", xlim=(0, 1), ylim=(0, 1), zlim=(0, top or 1))
+    axes.set_title(panel.title)
+    axes.view_init(elev=22, azim=-128)
+    axes.set_box_aspect(None, zoom=0.88)
+
+    edges = area.add_subplot(grid[1])
+    edges.plot(sweep.precision[0], sweep.miou[0], ".-", color=_ORANGE, label="Precision, at full recall")
+    edges.plot(sweep.recall[:, 0], sweep.miou[:, 0], ".-", color=_BLUE, label="Recall, at full precision")
+    edges.axhline(sweep.baseline, color=_PLANE, label=f"No filter (the plane): {sweep.baseline:.2f}")
+    if (recall := sweep.break_even_recall()) is not None:
+        edges.axvline(recall, color="grey", linestyle=":", label=f"Break-even recall: {recall:.2f}")
+    edges.set(xlabel="Precision or recall", ylabel="mIU", xlim=(0, 1.02), ylim=(0, 1.08 * top or 1))
+    edges.legend(loc="lower right", fontsize=7.5, framealpha=0.85)
+
+
+def _bars(area: SubFigure, block: Block) -> None:
+    runs = [line.finished for line in block.lines if line.finished]
+    area.suptitle(_data_name(block, runs[0].evaluations[0].protocol.dataset) if runs else block.dataset)
+    every = area.subplots(1, len(block.columns), sharey=True, squeeze=False)[0]
+    for axes, column in zip(every, block.columns, strict=True):
+        for place, line in enumerate(block.lines):
+            reading = line.cells[column].reading if column in line.cells else None
+            if reading is None or reading.value is None:
+                axes.text(0, place, " no result", va="center", color="grey")
+                continue
+            low, high = reading.interval or (reading.value, reading.value)
+            axes.barh(place, reading.value, color=_ORANGE if reading.oracle else _BLUE, height=0.7)
+            axes.plot([low, high], [place, place], color="black", linewidth=1.2)
+            axes.text(high, place, f" {reading.value:{reading.spec}}", va="center")
+        axes.margins(x=0.2)
+        axes.set(xlabel=column, xlim=(0, None), ylim=(len(block.lines) - 0.5, -0.5))
+        axes.set_yticks(range(len(block.lines)), [line.label for line in block.lines])
+
+
+def _data_name(block: Block, scored: str) -> str:
+    same = block.dataset.replace("_", "-").startswith(scored)
+    return scored if same else f"{scored}, for {block.dataset}"
+
+
+def _gallery(area: SubFigure, gallery: Gallery) -> None:
+    masks = [[_thumbnail(path, Image.Resampling.NEAREST) for path in each.masks] for each in gallery.examples]
+    void = default_void(len(gallery.classes))
+    pixels = sum(np.bincount(mask.ravel(), minlength=void + 1) for row in masks for mask in row)
+    # Only the classes on show need telling apart, so the largest of them get the clearest colours.
+    shown = [index for index in np.argsort(-pixels[: len(gallery.classes)], kind="stable") if pixels[index]]  # type: ignore[index]
+    colours = np.full((void + 1, 3), 255, np.uint8)
+    colours[shown] = _distinct_colours(len(shown))
+
+    grid = area.subplots(len(masks), 1 + len(gallery.headings), squeeze=False)
+    for row, example, labels in zip(grid, gallery.examples, masks, strict=True):
+        pictures = [_thumbnail(example.image, Image.Resampling.BILINEAR), *(colours[mask] for mask in labels)]
+        for axes, picture in zip(row, pictures, strict=True):
+            axes.imshow(picture, interpolation="nearest")
+            axes.set(xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color="lightgrey")
+        row[0].set_ylabel(example.name[-24:], fontsize=7)
+    for axes, heading in zip(grid[0], ["Image", *gallery.headings], strict=True):
+        axes.set_title(textwrap.fill(heading, 24, break_on_hyphens=False), fontsize=9)
+    names = {index: gallery.classes[index][:22] for index in sorted(shown)} | {void: "unlabelled"}
+    area.legend(
+        [Patch(facecolor=colours[index] / 255, edgecolor="grey") for index in names],
+        list(names.values()),
+        loc="outside lower center",
+        ncols=max(_LEGEND_COLUMNS, math.ceil(len(names) / 12)),
+        frameon=False,
+        fontsize=8,
+    )
+
+
+def _sheet(area: SubFigure, sheet: Sheet) -> None:
+    area.suptitle(sheet.title)
+    rows = math.ceil(len(sheet.pictures) / _SHEET_COLUMNS)
+    for place, path in enumerate(sheet.pictures, 1):
+        axes = area.add_subplot(rows, _SHEET_COLUMNS, place)
+        axes.imshow(_thumbnail(path, Image.Resampling.LANCZOS))
+        axes.set_axis_off()
+
+
+def _thumbnail(path: Path, resample: Image.Resampling) -> np.ndarray:
+    with Image.open(path) as image:
+        scale = min(1, _THUMBNAIL / max(image.size))
+        return np.asarray(
+            image.resize((math.ceil(scale * image.width), math.ceil(scale * image.height)), resample)
+        )
+
+
+def _distinct_colours(count: int) -> np.ndarray:
+    paired, dark = (colormaps[name](range(20), bytes=True)[:, :3] for name in ("tab20", "tab20b"))
+    return np.concatenate([paired[::2], paired[1::2], dark[::2], dark[1::2], palette(count)])[:count]

@@ -1,0 +1,55 @@
+"""A table as LaTeX that needs no package, and compiles both alone and under \\input."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from segrepro.markup import escape_latex
+from segrepro.reporting.render.document import Grid, Text
+
+_COLUMNS_PER_PAGE = 5
+
+# LaTeX sets \@nodocument to \relax once a document has begun.
+_OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
+\documentclass{article}\usepackage{graphicx}\def\segreproend{\end{document}}\begin{document}\fi"""
+
+# Shrinks a table that is too wide, if the document has graphicx.
+_FITTED = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+)
+
+
+def latex(
+    title: str, remark: str, grids: Sequence[Grid], footnotes: Sequence[str], comments: Sequence[str]
+) -> str:
+    """`remark` joins each grid's caption, and `footnotes` go under the last table."""
+    tables = [table for grid in grids for table in _tables(title, remark, grid)]
+    if tables and footnotes:
+        paragraphs = r"\par ".join(map(escape_latex, footnotes))
+        tables[-1] += "\n" + rf"\par\smallskip\parbox{{\linewidth}}{{{paragraphs}}}"
+    floats = [f"{table}\n\\end{{table}}" for table in tables] or [escape_latex(title)]
+    head = [f"% {escape_latex(comment)}" for comment in (remark, *comments)]
+    return "\n".join([*head, _OPENING, *floats, "\\segreproend\n"])
+
+
+def _tables(title: str, remark: str, grid: Grid) -> Iterator[str]:
+    """A wide grid is split into several. Each is left open at its end."""
+    for start in range(grid.labels, len(grid.header), _COLUMNS_PER_PAGE):
+        kept = [*range(grid.labels), *range(start, min(start + _COLUMNS_PER_PAGE, len(grid.header)))]
+        more = " (continued)" if start > grid.labels else ""
+        caption = ". ".join(filter(None, [title + more, grid.caption, "" if more else remark]))
+        yield "\n".join(
+            [
+                r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+                rf"\caption{{{escape_latex(caption)}}}\smallskip",
+                rf"\sbox0{{\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(kept) - grid.labels)}}}\hline",
+                " & ".join(escape_latex(grid.header[column]) for column in kept) + r" \\ \hline",
+                *(" & ".join(_cell(row.cells[column]) for column in kept) + r" \\" for row in grid.rows),
+                r"\hline\end{tabular}}%",
+                _FITTED,
+            ]
+        )
+
+
+def _cell(cell: Text) -> str:
+    text = escape_latex(re.sub(r"^-(?=\d)", "−", cell.text))
+    return {"": text, "best": rf"\textbf{{{text}}}", "second": rf"\underline{{{text}}}"}[cell.mark]

@@ -1,0 +1,1 @@
+"""The details of one evaluation, and comparisons of two."""

@@ -1,0 +1,164 @@
+"""The paired difference of two evaluations of the same images."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from segrepro.errors import InputError, NotComparableError
+from segrepro.files import write_text
+from segrepro.markup import csv_text, escape_markdown, markdown_table
+from segrepro.metrics.intervals import all_differences
+from segrepro.metrics.scores import METRICS, TRUE, measure
+from segrepro.readers.io.pairing import some
+from segrepro.scoring.result import by_class, known, percent, scored_counts, span, summary, terminal_table
+from segrepro.store.results import Evaluation, Protocol
+from segrepro.store.store import Store
+
+CHANGED_IMAGES = 10
+
+_BOUNDS = ("difference", "low", "high")
+
+
+def load_evaluation(reference: str, store: Path) -> Evaluation:
+    """From a folder that `--out` wrote, or from the store by name or key."""
+    folder = Path(reference)
+    if not (folder / "evaluation.json").is_file():
+        try:
+            folder = Store(store).folder(Store(store).find(reference, "evaluate"))
+        except InputError as error:
+            if not folder.is_dir():
+                raise
+            raise InputError(
+                f"{folder} holds no evaluation. If it holds masks, run `segrepro score` with --out first."
+            ) from error
+    try:
+        return Evaluation.load(folder)
+    except (ValueError, KeyError, EOFError, BadZipFile) as error:
+        raise InputError(f"The evaluation in {folder} is damaged. Score or evaluate it again.") from error
+
+
+def compare(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> dict[str, Any]:
+    """What `--json` prints. Every difference is a − b."""
+    _check_comparable(a, b, names)
+    counts_a, counts_b = scored_counts(a), scored_counts(b)
+    bounds = all_differences(counts_a, counts_b, a.protocol.average)
+    sides = {"a": {"name": names[0]} | summary(a), "b": {"name": names[1]} | summary(b)}
+    classes = zip(
+        *(side.pop("per_class") for side in sides.values()), by_class(a, bounds[len(METRICS) :]), strict=True
+    )
+    image_a, image_b = (measure(counts, "miou", "union") for counts in (counts_a, counts_b))
+    change = np.nan_to_num(image_a - image_b)
+    changed = np.argsort(-abs(change), kind="stable")[: min(CHANGED_IMAGES, np.count_nonzero(change))]
+    return sides | {
+        "difference": {metric: _named(row) for metric, row in zip(METRICS, bounds, strict=False)},
+        "per_class": [
+            {"name": first["name"], "a": first["iou"], "b": second["iou"]} | _named(row)
+            for first, second, row in classes
+        ],
+        "changed_images": [
+            {"id": a.ids[i], "a": float(image_a[i]), "b": float(image_b[i]), "difference": float(change[i])}
+            for i in changed
+        ],
+    }
+
+
+def describe_comparison(comparison: dict[str, Any]) -> str:
+    """For a terminal: the details first, so that the result is still on the screen at the end."""
+    overall, *details = _sections(comparison, terminal_table, str)
+    return "\n\n".join([*reversed(details), overall])
+
+
+def write_comparison(comparison: dict[str, Any], out: Path) -> None:
+    sections = _sections(comparison, markdown_table, escape_markdown)
+    write_text(out / "comparison.md", "\n\n".join(["# Comparison", *sections]) + "\n")
+    write_text(out / "comparison.json", json.dumps(comparison, indent=2, allow_nan=False) + "\n")
+    overall = [
+        (
+            name,
+            None,
+            comparison["a"][metric],
+            comparison["b"][metric],
+            *comparison["difference"][metric].values(),
+        )
+        for metric, name in METRICS.items()
+    ]
+    classes = [("IoU", *row.values()) for row in comparison["per_class"]]
+    write_text(out / "comparison.csv", csv_text(("metric", "class", "a", "b", *_BOUNDS), overall + classes))
+
+
+def _named(bounds: np.ndarray) -> dict[str, float | None]:
+    return dict(zip(_BOUNDS, map(known, bounds), strict=True))
+
+
+def _sections(
+    comparison: dict[str, Any], table: Callable[[Sequence[str], list[Any]], str], text: Callable[[str], str]
+) -> list[str]:
+    sides, differences = {"A": comparison["a"], "B": comparison["b"]}, comparison["difference"].values()
+    overall = [
+        *(
+            [f"{letter}: {side['name']}", *(percent(side[metric]) for metric in METRICS)]
+            for letter, side in sides.items()
+        ),
+        ["A − B", *(percent(row["difference"], "+") for row in differences)],
+        ["95% interval", *(span(row["low"], row["high"], "+") for row in differences)],
+    ]
+    classes = [
+        [row["name"], *_changed(row), span(row["low"], row["high"], "+")] for row in comparison["per_class"]
+    ]
+    images = [[row["id"], *_changed(row)] for row in comparison["changed_images"]]
+    protocols = {letter: str(Protocol.model_validate(side["protocol"])) for letter, side in sides.items()}
+    notes = [f"Protocol of {letter}: {protocol}." for letter, protocol in protocols.items()]
+    notes = [f"Protocol: {protocols['A']}."] if protocols["A"] == protocols["B"] else notes
+    notes += [f"Hint for {letter}: {hint}" for letter, side in sides.items() for hint in side["hints"]]
+    return [
+        "\n\n".join([table(["", *METRICS.values()], overall), *map(text, [_verdict(comparison), *notes])]),
+        table(["IoU by class", "A", "B", "A − B", "95% interval"], classes),
+        table(["Images whose mIU changed most", "A", "B", "A − B"], images)
+        if images
+        else "No image's mIU changed.",
+    ]
+
+
+def _changed(row: dict[str, Any]) -> list[str]:
+    return [percent(row["a"]), percent(row["b"]), percent(row["difference"], "+")]
+
+
+def _verdict(comparison: dict[str, Any]) -> str:
+    _, low, high = comparison["difference"]["miou"].values()
+    if comparison["a"]["images"] < 2:
+        return "One image gives no interval."
+    if low is None or low <= 0 <= high:
+        return "The interval of the mIU difference includes 0: these images do not tell A and B apart."
+    higher = "A" if low > 0 else "B"
+    return f"{higher} has the higher mIU. The interval covers the choice of images, not of training seeds."
+
+
+def _check_comparable(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> None:
+    for name, evaluation in zip(names, (a, b), strict=True):
+        if "plain" not in evaluation.counts:
+            raise NotComparableError(
+                f"{name} has no pixel scores: it is of proposals, or of an unlabelled split."
+            )
+    faults = [
+        f"{field} is {own!r} in {names[0]} and {other!r} in {names[1]}"
+        for field in ("dataset", "split", "classes", "average", "images", "partial")
+        if (own := getattr(a.protocol, field)) != (other := getattr(b.protocol, field))
+    ]
+    if not faults and a.ids != b.ids:
+        faults = [f"the images differ: {some(sorted(set(a.ids) ^ set(b.ids))) or 'their order does'}"]
+    if not faults and not a.protocol.comparable(b.protocol):
+        differing = (a.counts["plain"][:, TRUE] != b.counts["plain"][:, TRUE]).any(axis=1)
+        faults = [
+            f"the truth differs in {some([a.ids[i] for i in np.flatnonzero(differing)]) or 'its fingerprint'}"
+        ]
+    if not faults and scored_counts(a).shape != scored_counts(b).shape:
+        faults = ["a class is void in only one of them"]
+    if faults:
+        raise NotComparableError(
+            f"{names[0]} and {names[1]} were scored under different protocols: {'; '.join(faults)}. "
+            "Score both on the same images, with the same classes and averaging rule."
+        )

@@ -1,1 +1,0 @@
-"""Turns definitions into jobs, and runs them."""

@@ -1,0 +1,1 @@
+"""Scores predicted masks against the truth, without torch."""

@@ -1,0 +1,114 @@
+"""`segrepro.score`: masks that are already in memory."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from segrepro.errors import InputError
+from segrepro.protocols import Average
+from segrepro.readers.io.decode import as_ids, check_size
+from segrepro.scoring.ids import (
+    DEFAULT_VOID,
+    Compared,
+    IdRules,
+    compared,
+    evaluate_masks,
+    loose_protocol,
+    numbered,
+)
+from segrepro.scoring.result import Result, result
+
+_TINY_SIDE = 4
+
+
+def score(
+    predictions: Iterable[Any],
+    truths: Iterable[Any],
+    classes: int | Sequence[str] = 21,
+    void: int | None = DEFAULT_VOID,
+    *,
+    average: Average = "union",
+    mapping: Mapping[int, int] | None = None,
+    shift: int = 0,
+) -> Result:
+    """Score predicted masks against true ones, from counts over the whole set.
+
+    Each item is an (H, W) array or tensor of ids, or a batch of them. Items are read one at a time and
+    never changed. `classes` is their number or their names, and `void` is the id of unlabelled pixels.
+    `mapping` renumbers both sides at once, before void is picked out; `shift` is first added to the
+    predicted ids alone. A likely mistake, such as ids that are off by one, also gives a warning.
+    """
+    if isinstance(void, str):
+        raise InputError(f'void is "{void}". Give an id, or None.')
+    renumbering = {int(source): int(target) for source, target in (mapping or {}).items()}
+    rules = IdRules(numbered(classes), None if void is None else int(void), renumbering, int(shift))
+    pairs = _paired(predictions, truths, len(rules.classes.names))
+    scores = result(evaluate_masks(pairs, rules, loose_protocol(rules, average)))
+    for hint in scores.hints:
+        warnings.warn(hint, stacklevel=2)
+    return scores
+
+
+def _paired(predictions: Iterable[Any], truths: Iterable[Any], classes: int) -> Iterator[Compared]:
+    both = zip_longest(_masks(predictions, "prediction", classes), _masks(truths, "truth", classes))
+    for index, (prediction, truth) in enumerate(both):
+        if prediction is None or truth is None:
+            fewer, more = ("predictions", "truths") if prediction is None else ("truths", "predictions")
+            raise InputError(
+                f"There are {index:,} {fewer}, and more {more}. Give one of each for every image."
+            )
+        yield compared(str(index), prediction, f"prediction {index}", truth, f"truth {index}")
+
+
+def _masks(items: Iterable[Any], kind: str, classes: int) -> Iterator[np.ndarray]:
+    if isinstance(items, str | PathLike | Mapping) or not (
+        isinstance(items, Iterable) or hasattr(items, "__getitem__")
+    ):
+        raise InputError(
+            f"The {kind}s are a {type(items).__name__}. Give a list of arrays, or run `segrepro score` on "
+            "two folders."
+        )
+    index = 0
+    for item in [items] if getattr(items, "ndim", None) in (1, 2) and not _is_ragged(items) else items:
+        array = _as_array(item)
+        if array.ndim == 4 and array.shape[1] == 1:
+            array = array[:, 0]
+        is_batch = array.ndim == 3 and array.shape[2] > 1 and not _is_grey_picture(array)
+        if is_batch and _is_one_hot(array, classes):
+            raise InputError(f"{kind} {index} is one-hot, with shape {array.shape}. Take the argmax first.")
+        for mask in array if is_batch else [np.atleast_2d(array)]:
+            check_size(mask.shape[0], mask.shape[1], f"{kind} {index}")
+            yield as_ids(mask, f"{kind} {index}")
+            index += 1
+
+
+def _is_grey_picture(array: np.ndarray) -> bool:
+    """As an image library reads a grey mask: (H, W, 3 or 4), and no batch of masks a few pixels wide."""
+    shaped = array.dtype == np.uint8 and array.shape[2] in (3, 4) and min(array.shape[:2]) > _TINY_SIDE
+    return shaped and bool((array[..., 1:3] == array[..., :1]).all())
+
+
+def _is_one_hot(array: np.ndarray, classes: int) -> bool:
+    # Two masks in a batch may well be each other's inverse.
+    for planes in [np.moveaxis(array, 2, 0), *([array] if classes > 2 else [])]:
+        shaped = len(planes) == classes and min(planes.shape[1:]) > _TINY_SIDE and array.dtype.kind in "biuf"
+        if shaped and planes.min() == 0 and planes.max() == 1 and (planes.sum(axis=0) == 1).all():
+            return True
+    return False
+
+
+def _is_ragged(items: Any) -> bool:
+    return isinstance(items, np.ndarray) and items.dtype == object
+
+
+def _as_array(item: Any) -> np.ndarray:
+    if hasattr(item, "detach"):
+        # A tensor may be on a GPU, or of a floating-point type that NumPy lacks.
+        item = item.detach().cpu()
+        item = item.float() if item.is_floating_point() else item
+        return item.numpy()
+    return np.asarray(item)

@@ -1,0 +1,184 @@
+"""What the ids in users' masks mean: a class, void, or a mistake that is worth a clear message."""
+
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from segrepro.errors import InputError, unknown_name
+from segrepro.metrics.counts import Pairs, Tally, pair_up
+from segrepro.metrics.scores import TRUE
+from segrepro.protocols import MAX_CLASSES, VOID, Average
+from segrepro.readers.io.pairing import some
+from segrepro.readers.lists import ClassList
+from segrepro.scoring.diagnostics import VOID_CLASS, shift_hint
+from segrepro.scoring.fingerprint import fingerprinted
+from segrepro.store.results import Evaluation, Protocol
+
+DEFAULT_VOID = 255
+
+_UNKNOWN = VOID - 1
+_LARGEST_ID = 2**61
+
+
+class Compared(NamedTuple):
+    """One image's pairs of ids as its two masks hold them, and what to call those masks."""
+
+    id: str
+    pairs: Pairs
+    prediction: str
+    truth: str
+
+
+def compared(
+    image_id: str, prediction: np.ndarray, predicted_at: object, truth: np.ndarray, true_at: object
+) -> Compared:
+    check_same_size(prediction.shape, predicted_at, truth.shape, true_at)
+    return Compared(image_id, pair_up(truth, prediction), str(predicted_at), str(true_at))
+
+
+def check_same_size(size: Sequence[int], where: object, wanted: Sequence[int], other: object) -> None:
+    if tuple(size) != tuple(wanted):
+        raise InputError(
+            f"{where} is {size[1]}×{size[0]}, but {other} is {wanted[1]}×{wanted[0]}. "
+            "Predict at the truth's size: resize the scores before the argmax, and never the truth."
+        )
+
+
+def numbered(classes: int | Sequence[str]) -> ClassList:
+    """Classes whose ids count from 0, from their number or their names."""
+    if not isinstance(classes, int | np.integer | Sized):
+        raise InputError(f"classes is {classes!r}. Give their number, or a list of their names.")
+    count = int(classes) if isinstance(classes, int | np.integer) else len(classes)
+    if isinstance(classes, str) or not 0 < count <= MAX_CLASSES:
+        given = f'"{classes}"' if isinstance(classes, str) else f"{count:,}"
+        raise InputError(
+            f"Cannot score {given} classes. Give 1 to {MAX_CLASSES:,}, or a list of their names."
+        )
+    names = range(count) if isinstance(classes, int | np.integer) else classes
+    return ClassList(tuple(map(str, names)), {index: index for index in range(count)})
+
+
+@dataclass(frozen=True)
+class IdRules:
+    """An id is mapped once, then taken as void or looked up in the class list."""
+
+    classes: ClassList
+    void: int | None = None
+    mapping: Mapping[int, int] = field(default_factory=dict)
+    shift: int = 0
+    """Added first to each predicted id, other than a void outside the classes' own run of ids."""
+    settled: bool = False
+    """The user chose `void` knowingly, so masks of only 0 and 255 are not ambiguous."""
+
+    def __post_init__(self) -> None:
+        for value in (self.void or 0, self.shift, *self.mapping, *self.mapping.values()):
+            if abs(value) > _LARGEST_ID:
+                raise InputError(f"{value} is too large for an id. Check --void, --map and --shift.")
+
+    def options(self) -> dict[str, Any]:
+        """For the protocol."""
+        mapping = {str(source): int(target) for source, target in sorted(self.mapping.items())}
+        return {name: value for name, value in {"map": mapping, "shift": self.shift}.items() if value}
+
+    def meanings(self, shift: int = 0) -> dict[int, int]:
+        """The class index, or VOID, of each id that a mask may hold."""
+        listed = self.classes.file_ids | ({} if self.void is None else {self.void: VOID})
+        meanings = {own: index for own, index in listed.items() if own not in self.mapping}
+        meanings |= {own: listed[target] for own, target in self.mapping.items() if target in listed}
+        last = max(own for own, index in self.classes.file_ids.items() if index != VOID)
+        apart = {own: VOID for own, index in meanings.items() if index == VOID and not 0 <= own <= last}
+        return {own - shift: index for own, index in meanings.items()} | apart
+
+
+class _Table:
+    def __init__(self, meanings: Mapping[int, int]) -> None:
+        self._ids, self._indices = np.array(sorted(meanings.items()), np.int64).reshape(-1, 2).T
+
+    def __call__(self, ids: np.ndarray) -> np.ndarray:
+        places = self._ids.searchsorted(ids) % len(self._ids)
+        return np.where(self._ids[places] == ids, self._indices[places], _UNKNOWN)
+
+
+def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protocol) -> Evaluation:
+    """Count every image. `protocol` gains their number and their fingerprint."""
+    if not rules.meanings():
+        raise InputError(f"The label map {rules.mapping} leaves no id that is a class or void. Correct it.")
+    true_index, predicted_index = _Table(rules.meanings()), _Table(rules.meanings(rules.shift))
+    tally, ids, true_ids = Tally(len(rules.classes.names)), [], set()
+    for position, image in enumerate(images):
+        truth, prediction, pixels = image.pairs
+        pairs = Pairs(true_index(truth), predicted_index(prediction), pixels)
+        if _UNKNOWN in pairs.truth:
+            raise _unknown_id(image.truth, truth[pairs.truth == _UNKNOWN], rules, protocol)
+        if _UNKNOWN in pairs.prediction:
+            hint = _shift_that_helps(pairs.truth, image.pairs, rules)
+            raise _unknown_id(
+                image.prediction, prediction[pairs.prediction == _UNKNOWN], rules, protocol, hint
+            )
+        tally.add(position, pairs)
+        ids.append(image.id)
+        true_ids.update(truth.tolist())
+    counts = tally.counts()
+    _refuse_ambiguous(true_ids, rules)
+    if not counts[:, TRUE].any():
+        raise InputError(
+            "There is nothing to score: no truth has a labelled pixel. Check the masks and --void."
+        )
+    arrays = tally.arrays()
+    if rules.void is not None and rules.classes.file_ids.get(rules.void, VOID) != VOID:
+        arrays[VOID_CLASS] = np.array([rules.classes.file_ids[rules.void]])
+    protocol = fingerprinted(protocol.model_copy(update={"images": len(ids)}), ids, counts)
+    return Evaluation(tuple(ids), rules.classes.names, protocol, {"plain": counts}, arrays)
+
+
+def loose_protocol(rules: IdRules, average: Average, partial: bool = False) -> Protocol:
+    """For masks that belong to no dataset."""
+    if average not in get_args(Average):
+        raise unknown_name("average", average, get_args(Average))
+    return Protocol(
+        dataset="",
+        split="",
+        classes=len(rules.classes.names),
+        average=average,
+        images=0,
+        partial=partial,
+        options={"void": rules.void} | rules.options(),
+    )
+
+
+def _refuse_ambiguous(true_ids: set[int], rules: IdRules) -> None:
+    binary = len(rules.classes.names) <= 2 and true_ids - {0} == {DEFAULT_VOID}
+    if binary and rules.void == DEFAULT_VOID and DEFAULT_VOID not in rules.mapping and not rules.settled:
+        raise InputError(
+            "The truths hold only 0 and 255, and 255 is void by default, so predicting nothing would "
+            "score 100. Say what 255 means:\n"
+            "  the second class:   --classes 2 --map 255=1   (in Python, mapping={255: 1})\n"
+            "  unlabelled pixels:  --void 255                (in Python, mapping={255: 255})"
+        )
+
+
+def _unknown_id(
+    where: str, ids: np.ndarray, rules: IdRules, protocol: Protocol, hint: str = ""
+) -> InputError:
+    found = sorted(set(ids.tolist()))
+    listed = [own for own, index in rules.classes.file_ids.items() if index != VOID]
+    void = sorted(own for own, index in rules.meanings().items() if index == VOID)
+    mapped = f" (mapped to {rules.mapping[found[0]]})" if found[0] in rules.mapping else ""
+    fix = f"Correct the mask or --classes, or give it a meaning: --void {found[0]} or --map {found[0]}=ID."
+    fix = hint or ("Write the ids of the dataset's own label files." if protocol.dataset else fix)
+    return InputError(
+        f"{where} holds the id {found[0]}{mapped}{f' (and {some(found[1:])})' if found[1:] else ''}, but the "
+        f"{len(rules.classes.names):,} classes have ids from {min(listed)} to {max(listed)} and "
+        f"{f'void is {some(void)}' if void else 'nothing is void'}. {fix}"
+    )
+
+
+def _shift_that_helps(true_indices: np.ndarray, raw: Pairs, rules: IdRules) -> str:
+    labelled = raw.pixels * (true_indices != VOID)
+    right = {
+        step: int(labelled[_Table(rules.meanings(rules.shift + step))(raw.prediction) == true_indices].sum())
+        for step in (-1, 0, 1)
+    }
+    return shift_hint(right, int(labelled.sum()), rules.shift)

@@ -1,0 +1,151 @@
+"""`runs list` and `runs show`."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from segrepro.catalog.catalog import Catalog
+from segrepro.catalog.runs import is_current
+from segrepro.errors import InputError
+from segrepro.execution.logs import LOG
+from segrepro.progress import duration
+from segrepro.scoring.result import known, percent, result, terminal_table
+from segrepro.store.housekeeping import needed_keys
+from segrepro.store.inventory import (
+    StoredRun,
+    runs_called,
+    size_bytes,
+    stored_runs,
+    unknown_run,
+    with_needs,
+)
+from segrepro.store.store import CHECKPOINT, WEIGHTS, Store
+
+Facts = dict[str, Any]
+
+
+def list_runs(catalog: Catalog, store: Store) -> list[Facts]:
+    """Every run and each model's latest profile, then each job that no run refers to, under its key."""
+    needed = needed_keys(store)
+    loose = [StoredRun(key, (key,)) for key in store.keys() if key not in needed]  # noqa: SIM118
+    timed = [StoredRun(f"{key} (profile of {name})", (key,)) for name, key in store.names("profile").items()]
+    return [_run(catalog, store, run) | {"referenced": True} for run in [*stored_runs(store), *timed]] + [
+        _run(catalog, store, run) | {"referenced": False} for run in loose
+    ]
+
+
+def show_run(catalog: Catalog, store: Store, reference: str) -> Facts:
+    found = runs_called(store, reference)
+    if not found:
+        raise unknown_run(store, reference)
+    if len(names := dict.fromkeys(run.name for run in found)) > 1:
+        raise InputError(f'"{reference}" could mean any of {", ".join(names)}. Give one in full.')
+    run = found[0]
+    bound = {"command", "settings", "stand_in", "deviations", "missing"}
+    return {
+        **_run(catalog, store, run),
+        **(run.binding.model_dump(include=bound) if run.binding else {}),
+        "jobs": [_job(store, key) for key in with_needs(store, run.keys)],
+    }
+
+
+def describe_runs(runs: Sequence[Facts]) -> str:
+    if not runs:
+        return "The store holds no runs."
+    rows = [
+        (
+            run["run"] + ("" if run["referenced"] else " (unreferenced)"),
+            run["state"],
+            str(run["seeds"] or ""),
+            "" if run["miou"] is None else percent(run["miou"]) + (" (stand-in)" if run["stand_in"] else ""),
+            "yes" if run["weights"] else "no",
+            in_units(run["size_bytes"]),
+            (run["finished"] or "")[:16].replace("T", " "),
+        )
+        for run in runs
+    ]
+    return terminal_table(("Run", "State", "Seeds", "mIU", "Weights", "Size", "Finished (UTC)"), rows)
+
+
+def describe_run(run: Facts) -> str:
+    facts = {
+        "State": run["state"],
+        "mIU": run["miou"] is not None and percent(run["miou"]),
+        "Protocol": run["protocol"],
+        "Stand-in": run["stand_in"],
+        "Lacks": run.get("missing"),
+        "Command": run.get("command"),
+    }
+    lines = [f"Run {run['run']}", *(f"  {name}: {value}" for name, value in facts.items() if value)]
+    lines += [f"  Departs from its paper: {deviation}" for deviation in run.get("deviations", ())]
+    for job in run["jobs"]:
+        title = " ".join(filter(None, [job.get("kind"), job.get("label")]))
+        lines += ["", f"Job {job['key']}: {job['state']}" + (f", {title}" if title else "")]
+        if job["state"] == "done":
+            steps = f"{job['result']['steps']:,} steps, " if job["result"].get("steps") else ""
+            lines.append(
+                f"  {steps}{duration(job['wall_seconds'])} on {job['device']}, in {job['precision']}"
+            )
+            lines.append(
+                f"  Finished {job['finished']}" + (f", at commit {job['commit']}" if job["commit"] else "")
+            )
+        shown = ("failure", "weights", "checkpoint", "log", "folder")
+        lines += [f"  {name.capitalize()}: {job[name]}" for name in shown if job.get(name)]
+    return "\n".join(lines)
+
+
+def in_units(count: int) -> str:
+    for unit, size in (("GiB", 2**30), ("MiB", 2**20)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count / 2**10:.1f} KiB"
+
+
+def _run(catalog: Catalog, store: Store, run: StoredRun) -> Facts:
+    records = [store.record(key) for key in run.keys if store.state(key) == "done"]
+    evaluations = [store.evaluation(record.key) for record in records if record.kind == "evaluate"]
+    trained = run.binding.weights if run.binding else with_needs(store, run.keys)
+    scores = [result(evaluation).miou for evaluation in evaluations]
+    return {
+        "run": run.name,
+        "state": _state(catalog, store, run),
+        "seeds": len(run.binding.evaluations) if run.binding else None,
+        "miou": known(fmean(scores)) if scores else None,
+        "protocol": str(evaluations[0].protocol) if evaluations else None,
+        "stand_in": run.binding and run.binding.stand_in,
+        "weights": any((store.folder(key) / WEIGHTS).exists() for key in trained),
+        "size_bytes": sum(size_bytes(store.folder(key)) for key in run.keys if store.folder(key).exists()),
+        "finished": max((record.finished for record in records), default=None),
+        "keys": list(run.keys),
+    }
+
+
+def _state(catalog: Catalog, store: Store, run: StoredRun) -> str:
+    binding, states = run.binding, {store.state(key) for key in run.keys}
+    # A paper outside the catalog cannot be found from here, so its runs are never called stale.
+    if (
+        binding
+        and binding.paper in catalog.paper_sources
+        and not is_current(catalog, catalog.paper(binding.paper), binding)
+    ):
+        return "stale"
+    if binding and binding.missing:
+        return "lacks data"
+    return next((state for state in ("failed", "pending") if state in states), "done")
+
+
+def _job(store: Store, key: str) -> Facts:
+    folder, state = store.folder(key), store.state(key)
+    paths = {
+        "weights": folder / WEIGHTS,
+        "checkpoint": folder / CHECKPOINT,
+        "log": folder / LOG,
+        "folder": folder,
+    }
+    return {
+        "key": key,
+        "state": state if folder.exists() else "not in this store",
+        **(store.record(key).model_dump(mode="json") if state == "done" else {}),
+        "failure": store.failure(key) if state == "failed" else None,
+        **{name: str(path) if path.exists() else None for name, path in paths.items()},
+    }

@@ -1,0 +1,122 @@
+"""The Slurm executor, on submitit's local back end. scripts/slurm_demo.py runs it on Slurm itself."""
+
+import json
+import os
+import re
+import signal
+import sys
+from contextlib import suppress
+
+import click
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from forked import wait_until
+from segrepro.cli.request import with_resources
+from segrepro.execution.backends import slurm
+from segrepro.execution.run_job import Resources, SlurmOptions
+from segrepro.execution.schedule import Schedule
+from segrepro.store.store import Store
+
+pytest.importorskip("submitit")
+import local_slurm
+
+
+@pytest.fixture
+def submit(project):
+    def start(*arguments, **options):
+        arguments = ["--executor", "slurm", "--slurm-cpus", "1", *arguments]
+        return project.reproduce(*arguments, target="toy:table2", before=local_slurm.install, **options)
+
+    yield start
+    cancel_all(project)
+
+
+def cancel_all(project):
+    for submission in filter(local_slurm.is_queued, reversed(local_slurm.submissions(project.folder))):
+        with suppress(psutil.NoSuchProcess):
+            job = psutil.Process(int(submission["id"]))
+            for process in [job, *job.children(recursive=True)]:
+                process.kill()
+
+
+def parsed(*arguments):
+    found = []
+    command = click.command()(with_resources(lambda resources: found.append(resources)))
+    result = CliRunner().invoke(command, arguments)
+    return found[0].slurm if found else f"{result.output} {result.exception}"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in queue reads /proc")
+def test_detaching_attaching_and_a_requeue_change_nothing(project, undisturbed, submit):
+    ids = json.loads(submit("--detach", "--json", mishap="apart step 4 SIGUSR2").ends().out)["submitted"]
+    training, evaluation = local_slurm.submissions(project.folder)
+    assert list(ids.values()) == [training["id"], evaluation["id"]]
+    assert evaluation["parameters"]["dependency"] == f"afterok:{training['id']}"
+
+    watching = submit()
+    wait_until(lambda: "Submitted 0 jobs to Slurm; 2 were there already." in watching.err)
+    os.kill(watching.process.pid, signal.SIGINT)
+    assert f"scancel {training['id']} {evaluation['id']}" in watching.ends(130).err
+
+    assert "Apart" in submit().ends().out
+    assert len(local_slurm.submissions(project.folder)) == 2
+    assert re.search(r"(?s)interrupted.*Resuming from step 4\..*finished", project.log("train", "apart"))
+    project.reproduce(target="toy:table1").ends()
+    assert project.differences(undisturbed) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in queue reads /proc")
+def test_a_cancelled_job_fails_its_cells_and_is_submitted_again(project, submit):
+    options = ["--slurm-partition", "long", "--slurm-gpus", "a100:1", "--slurm-memory", "32G"]
+    watching = submit(*options, "--slurm-time", "1-12", "--slurm-option", "account=vision")
+    wait_until(lambda: "Submitted 2 jobs" in watching.err)
+    cancel_all(project)
+    assert "Slurm ended it without a result" in watching.ends(1).err
+    assert project.statuses()["Apart"] == "failed"
+    assert "Submitted 2 jobs" in submit("--detach").ends().err
+
+    from submitit.slurm.slurm import _make_sbatch_string
+
+    first, _, again, _ = (each["parameters"] for each in local_slurm.submissions(project.folder))
+    script = _make_sbatch_string("true", "folder", **first).splitlines()
+    flags = ["partition=long", "gres=gpu:a100:1", "mem=32G", "time=2160", "account=vision", "requeue"]
+    assert {f"#SBATCH --{flag}" for flag in flags} <= set(script)
+    assert "gres" not in again["additional_parameters"]
+
+
+@pytest.mark.parametrize(("gpus", "device"), [(None, "cuda"), ("a100:1", "cuda"), ("0", "auto")])
+def test_a_job_that_was_given_a_gpu_never_falls_back_to_the_cpu(tmp_path, monkeypatch, gpus, device):
+    sent, options = [], SlurmOptions(gpus=gpus)
+    monkeypatch.setattr(slurm, "_submit_missing", lambda _, resources, __: sent.append(resources.device))
+    slurm.run_on_slurm(Schedule({}, Store(tmp_path)), Resources(slurm=options), options)
+    assert sent == [device]
+
+
+def test_without_slurm_nothing_is_recorded(project):
+    refused = project.reproduce("--executor", "slurm", environment={"PATH": ""}).ends(2)
+    assert "Run it on a login node" in refused.err and project.store.bindings() == []
+
+
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    [("90", 90), ("5:30", 6), ("2:00:00", 120), ("2-0", 2880), ("1-2:03", 1563), ("1-0:00:01", 1441)],
+)
+def test_time_limits_mean_what_they_mean_to_sbatch(text, minutes):
+    assert parsed("--executor", "slurm", "--slurm-time", text).minutes == minutes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--detach"], "need --executor slurm"),
+        (["--executor", "slurm", "--slurm-time", "4h"], "not a time limit"),
+        (["--executor", "slurm", "--slurm-time", "0"], "not a time limit"),
+        (["--executor", "slurm", "--slurm-gpus", "4"], "A job uses one GPU"),
+        (["--executor", "slurm", "--slurm-option", "qos=a\n#SBATCH --exclusive"], "not NAME or NAME=VALUE"),
+    ],
+)
+def test_bad_options_are_explained(arguments, message):
+    assert message in parsed(*arguments)
