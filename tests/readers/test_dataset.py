@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
@@ -228,3 +229,15 @@ def test_reading_a_folder_imports_nothing_heavy(root):
         "print({'torch', 'scipy', 'h5py', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, root], text=True) == "set()\n"
+
+
+def test_an_images_digest_follows_its_pixels_alone(root, tmp_path):
+    a, b = opened(root).split("train").image_digests
+    photo, other = root / "images/train/a.jpg", make_folder(tmp_path / "other", ["train/x", "val/y"])
+    stored, exif = photo.read_bytes(), Image.Exif()
+    exif[0x0112] = 3
+    segment = b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes()
+    (other / "images/train/x.jpg").write_bytes(stored[:2] + segment + stored[2:])
+    (other / "images/val/y.jpg").unlink()
+    Image.open(root / "images/train/b.jpg").save(other / "images/val/y.bmp")
+    assert a != b and [opened(other).split(name).image_digests for name in ("train", "val")] == [(a,), (b,)]

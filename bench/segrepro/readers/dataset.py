@@ -11,14 +11,11 @@ import numpy as np
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError, unknown_name
-from segrepro.files import digest
-from segrepro.protocols import MAX_CLASSES, VOID, Modality
+from segrepro.protocols import Modality
 from segrepro.readers.formats import reader_class
-from segrepro.readers.io.fingerprint import Hashes
-from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.io.pairing import first_few, some
-from segrepro.readers.io.palette import palette, write_ids
 from segrepro.readers.reader import Reader
+from segrepro.readers.source import Source
 from segrepro.readers.split import Split
 
 __all__ = ["Dataset", "Split", "open_dataset"]
@@ -54,20 +51,12 @@ def _how_to_get(definition: DatasetDefinition) -> str:
     return f"Pass the folder that holds it as --data{fetch}."
 
 
-class Dataset:
+class Dataset(Source):
+    """A source of samples, divided into splits."""
+
     def __init__(self, reader: Reader, allow_partial: bool = False, cache: Path | None = None) -> None:
-        self.reader = reader
-        self.definition = reader.definition
-        self.name = reader.definition.name
-        self.classes = tuple(reader.classes)
-        if not 0 < len(self.classes) <= MAX_CLASSES:
-            raise InputError(
-                f"{self.definition.source or self.name} has {len(self.classes):,} classes. "
-                f"List between 1 and {MAX_CLASSES:,} in `classes`."
-            )
+        super().__init__(reader, cache)
         self.allow_partial = allow_partial or self.definition.partial
-        self.hashes = Hashes(reader.root, cache)
-        self._lookup = Lookup(reader.file_ids, len(self.classes))
         self._listed: dict[str, tuple[str, ...]] = {}
         self._splits: dict[tuple[str, Modality, bool], Split] = {}
 
@@ -82,45 +71,6 @@ class Dataset:
     def report_split(self) -> str:
         held_out = [name for name in ("val", "test") if name in self.split_names]
         return self.definition.report_split or next(iter(held_out), "val")
-
-    @cached_property
-    def colours(self) -> np.ndarray:
-        """(C, 3) uint8: the dataset's own where it has some."""
-        colours = palette(self.classes)
-        for colour, file_id in reversed(list((self.reader.colours or {}).items())):
-            if (index := self._lookup.file_ids.get(file_id, VOID)) != VOID:
-                colours[index] = colour
-        return colours
-
-    @cached_property
-    def signature(self) -> str:
-        """A hash of whatever, besides the files, decides the images and labels."""
-        reader = self.reader
-        options = self.definition.model_dump(mode="json")["options"]
-        meaning = [
-            self.classes,
-            sorted(self._lookup.file_ids.items()),
-            sorted((reader.colours or {}).items()),
-        ]
-        return digest([type(reader).__name__, self.definition.version, options, meaning])
-
-    def from_file_ids(self, array: np.ndarray, where: object) -> np.ndarray:
-        """Int16 class indices for the ids of the dataset's label files. `where` names the array in errors."""
-        return self._lookup.to_indices(self.reader.scored_part(array, where), where)
-
-    def to_file_ids(self, labels: np.ndarray) -> np.ndarray:
-        return self._lookup.to_ids(labels)
-
-    def write_labels(self, path: Path, labels: np.ndarray) -> None:
-        """Write class indices as a mask that reads like the dataset's own."""
-        ids = self.to_file_ids(labels)
-        colours = palette(256)
-        for file_id, index in self._lookup.file_ids.items():
-            if index != VOID and 0 <= file_id < len(colours):
-                colours[file_id] = self.colours[index]
-        if ids.max() > 0xFFFF:
-            raise InputError(f"{self.name} has the id {ids.max()}, which a PNG cannot hold. Renumber it.")
-        write_ids(path, ids, colours)
 
     def split(self, name: str, modality: Modality = "rgb", *, images: bool = True) -> Split:
         """With `images` false only the masks must be on disk, which is enough to score predictions."""

@@ -8,8 +8,11 @@ import numpy as np
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
+from segrepro.files import digest
 from segrepro.protocols import Modality
 from segrepro.readers.io.decode import Colour, read_image, read_mask
+from segrepro.readers.io.fingerprint import Hashes, pixel_digest
+from segrepro.readers.io.pairing import is_picture, normalised
 
 
 class Reader:
@@ -23,6 +26,8 @@ class Reader:
 
     generated: ClassVar[bool] = False
     """Needs no files, and stands in for real data. Its fingerprint comes from its definition."""
+    published: ClassVar[bool] = False
+    """Reads a benchmark's official splits, whose sizes its definition gives."""
     folders: ClassVar[tuple[str, ...]] = ()
     """Where the dataset usually lies under the data folder. The definition's name is tried too."""
     markers: ClassVar[tuple[str, ...]] = ()
@@ -39,6 +44,7 @@ class Reader:
         self.definition = definition
         self.root = root
         self.classes = definition.classes
+        self.hashes = Hashes(root, None)
 
     @classmethod
     def locate(cls, definition: DatasetDefinition, data: Path) -> Path:
@@ -109,6 +115,31 @@ class Reader:
     def notes(self) -> Sequence[str]:
         """What `data check` should tell the user about how the files were understood."""
         return ()
+
+    def photo_path(self, split: str, image_id: str) -> Path | None:
+        """The file that holds this image and no other, if there is one."""
+        path = self.image_path(split, image_id)
+        return path if is_picture(path) and normalised(path.stem) == image_id.rpartition("/")[2] else None
+
+    def image_digests(self, split: str, ids: Sequence[str]) -> list[str]:
+        """A hash of each image's pixels. An image that is not on disk is the same as no other."""
+        photos, containers, digests = {}, {}, {}
+        prefix = f"{digest(self.definition.model_dump(mode='json'))} {split} "
+        for image_id in ids:
+            if (path := self.image_path(split, image_id)) is None:
+                digests[image_id] = pixel_digest(self.image(split, image_id))
+            elif not path.exists():
+                digests[image_id] = digest(str(path))
+            elif self.photo_path(split, image_id):
+                photos[image_id] = path
+            else:
+                containers[prefix + image_id] = path
+        hashes = self.hashes.of_photos(photos.values())
+        frames = self.hashes.named(
+            containers, lambda name: pixel_digest(self.image(split, name.removeprefix(prefix)))
+        )
+        digests |= {image_id: hashes[path] for image_id, path in photos.items()}
+        return [digests.get(image_id) or frames[prefix + image_id] for image_id in ids]
 
     def _given(self, path: Path | None, kind: str) -> Path:
         if path is None:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,16 +15,14 @@ from segrepro.protocols import DEPTH_RANGE_MM, Modality
 from segrepro.readers.io.decode import is_rotated
 from segrepro.readers.io.pairing import is_picture
 from segrepro.readers.objects import background_of, components, with_boxes
-
-if TYPE_CHECKING:
-    from segrepro.readers.dataset import Dataset
+from segrepro.readers.source import Source
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     """Safe to read from several threads."""
 
-    dataset: Dataset
+    dataset: Source
     name: str
     modality: Modality
     ids: tuple[str, ...] = field(repr=False)
@@ -54,6 +51,11 @@ class Split:
         hashes = self.dataset.hashes.of(path for files in samples for path in files)
         contents = [hashes[str(path)] for files in samples for path in files]
         return digest([self.dataset.signature, self.name, self.modality, self.ids, contents])
+
+    @cached_property
+    def image_digests(self) -> tuple[str, ...]:
+        """A hash of each image's pixels as stored, whatever its name, folder, file format or metadata."""
+        return tuple(self.dataset.reader.image_digests(self.name, self.ids))
 
     def take(self, indices: Iterable[int]) -> Split:
         chosen = list(indices)

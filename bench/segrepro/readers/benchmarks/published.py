@@ -36,6 +36,8 @@ def first_existing(*paths: Path) -> Path | None:
 class PublishedReader(Reader):
     """A dataset with official downloads, which its errors name."""
 
+    published = True
+
     def __init__(self, definition: DatasetDefinition, root: Path, options: PublishedOptions) -> None:
         super().__init__(definition, root)
         self._upright = options.upright

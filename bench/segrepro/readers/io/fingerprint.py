@@ -1,17 +1,21 @@
-"""Hashes of files' contents, remembered so that unchanged data is read once."""
+"""Hashes of files and of images, remembered so that unchanged data is read once."""
 
+import hashlib
 import json
 import time
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
+from segrepro.errors import InputError
 from segrepro.files import digest, file_digest, write_text
 from segrepro.progress import track
+from segrepro.readers.io.decode import read_image
+from segrepro.readers.io.prefetch import in_threads
 
-_FILES_PER_TASK = 64
+_FILES_PER_TASK = 16
 _SETTLED_NS = 50_000_000
 """File times are coarse, so a file this young could change again and keep its stamp."""
 
@@ -25,19 +29,32 @@ class Hashes:
 
     def of(self, paths: Iterable[Path]) -> dict[str, str]:
         """Each file's hash, by its path as a string."""
+        return self.named({str(path): path for path in paths}, lambda name: file_digest(Path(name)))
+
+    def of_photos(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """The hash of each photo's pixels as stored. A damaged photo is the same as no other."""
+        photos = {f"pixels {path}": path for path in paths}
+
+        def decoded(name: str) -> str:
+            with suppress(InputError):
+                return pixel_digest(read_image(photos[name], upright=False))
+            return digest(name)
+
+        return {photos[name]: value for name, value in self.named(photos, decoded).items()}
+
+    def named(self, files: Mapping[str, Path], compute: Callable[[str], str]) -> dict[str, str]:
+        """`compute(name)` for each name, unless its file is unchanged since that was last computed."""
         self._known = self._known or self._remembered()
         stamps, hashes, young = {}, {}, set()
         now = time.time_ns()
-        for path in paths:
-            if (name := str(path)) in stamps:
-                continue
+        for name, path in files.items():
             status = path.stat()
             stamps[name] = stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
             if (known := self._known.get(name, "")).startswith(stamp):
                 hashes[name] = known[len(stamp) :]
             elif abs(now - status.st_ctime_ns) < _SETTLED_NS:
                 young.add(name)
-        fresh = _hashed([name for name in stamps if name not in hashes])
+        fresh = _hashed([name for name in stamps if name not in hashes], compute)
         if fresh.keys() - young:
             settled = {name: stamps[name] + value for name, value in fresh.items() if name not in young}
             self._known = self._remembered() | self._known | settled
@@ -59,11 +76,13 @@ class Hashes:
                 write_text(self._memo, f"{digest(body)}\n{body}")
 
 
-def _hashed(names: list[str]) -> dict[str, str]:
-    if not names:
-        return {}
+def pixel_digest(image: np.ndarray) -> str:
+    hashed = hashlib.sha256(f"{image.shape} {image.dtype}".encode())
+    hashed.update(np.ascontiguousarray(image).data)
+    return hashed.hexdigest()[:16]
+
+
+def _hashed(names: list[str], compute: Callable[[str], str]) -> dict[str, str]:
     tasks = [names[start : start + _FILES_PER_TASK] for start in range(0, len(names), _FILES_PER_TASK)]
-    with ThreadPoolExecutor(4) as pool:
-        done = pool.map(lambda task: [file_digest(Path(name)) for name in task], tasks)
-        values = list(track(chain.from_iterable(done), "Fingerprinting the data", len(names)))
-    return dict(zip(names, values, strict=True))
+    done = (value for task in in_threads(lambda task: [*map(compute, task)], tasks) for value in task)
+    return dict(zip(names, track(done, "Fingerprinting the data", len(names)), strict=True)) if names else {}
