@@ -114,7 +114,7 @@ def profile(
     logits, which is left as it was. `classes` defaults to the model's own, or else 21.
 
     `options` are batch_size, size, precision and mode, each one value or a list; measure, seconds, patience,
-    baseline, device, workers and trace (a folder); and those of `--set`, or for a module those that
+    device, workers and trace (a folder); and those of `--set`, or for a module those that
     `evaluate` takes. `out` receives the command's files. Nothing is written to the store.
     """
     from segrepro.catalog.definitions import validated
@@ -137,8 +137,8 @@ def profile(
             raise unknown_name("option", name, [*Conditions.model_fields, *_FOR_MODULES], "segrepro.profile")
         recipe = request.catalog.recipe("default", profiles.FULL_WIDTH)
         classes = profiles.classes_asked(classes, files)
-        timed, limits = (None, None) if size_only else (conditions, profiles.limits_of(conditions))
-        rows = profile_given(model, classes, modality, options, recipe, files, timed, limits)
+        timed = None if size_only else conditions
+        rows = profile_given(model, classes, modality, options, recipe, files, timed)
     elif size_only:
         rows = profiles.sizes(request, [fspath(model)], classes, files)
     else:

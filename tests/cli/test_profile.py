@@ -39,28 +39,11 @@ def test_size_only_counts_the_full_width_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("change", "repeated"),
-    [
-        ({"latency_ms": 1e6}, False),
-        ({"latency_ms": 1e-6}, True),
-        ({"latency_ms": 1e-6, "device": "other"}, False),
-    ],
-)
-def test_only_a_timing_that_would_fail_its_baseline_is_repeated(tmp_path, monkeypatch, change, repeated):
-    arguments = ("fcn-plus", "--profile", "demo", "--measure", "forward", *QUICKLY)
-    (row,) = rows(*arguments)
-    (tmp_path / "old.json").write_text(json.dumps([row | {"forward_images_per_second": None} | change]))
+def test_patience_repeats_a_measure(monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr(Stopwatch, "now", lambda _: next(ticks))
-    (again,) = rows(*arguments, "--baseline", "old.json")
-    assert (again["settings"]["attempts"]["forward"] > 1) == repeated
-
-
-def test_a_baseline_without_timings_is_refused_before_anything_is_timed(tmp_path):
-    (tmp_path / "sizes.json").write_text(json.dumps(rows("fcn-plus", "--profile", "demo", "--size-only")))
-    assert "with no timings" in run("profile", "fcn-plus", "--baseline", "sizes.json", code=2).output
-    assert "No baseline at" in run("profile", "fcn-plus", "--baseline", "absent.json", code=2).output
+    (row,) = rows("fcn-plus", "--profile", "demo", "--measure", "forward", *QUICKLY, "--patience", "60")
+    assert row["settings"]["attempts"]["forward"] > 1
 
 
 def test_a_profile_never_overwrites_its_baseline(tmp_path):

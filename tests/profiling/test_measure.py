@@ -65,9 +65,7 @@ def test_each_figure_follows_from_the_clock(clock):
     assert row.train_data_wait_share < 1e-3
     assert row.matmul_peak_share == close(4 * row.gflops * 1e9 / 0.4 / 1e6)
     assert row.rounds.keys() == {"forward", "file_to_mask", "train"}
-    assert row.reference.keys() == {
-        name + kind for name in row.rounds for kind in ("", "/overhead", "/cache")
-    }
+    assert row.reference.keys() == row.rounds.keys()
 
 
 def test_slow_data_shows_as_waiting(clock, monkeypatch):

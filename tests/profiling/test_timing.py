@@ -27,9 +27,8 @@ class FakeClock(Stopwatch):
 
         return iteration
 
-    @property
     def reference(self):
-        return {"fixed": lambda: timing.run(self.work(0.5, name="reference"))}
+        timing.run(self.work(0.5, name="reference"))
 
 
 class FakeGpu(FakeClock):
@@ -60,7 +59,7 @@ def test_warm_up_and_the_reference_stay_out_of_the_samples():
     clock = FakeClock()
     found = sample(clock.work(50, 2), 20, clock, clock.reference)
     assert found.seconds == [2] * 10
-    assert found.references == {"fixed": [0.5] * 11}
+    assert found.reference == [0.5] * 11
 
 
 def test_work_that_is_warm_already_is_timed_from_its_next_call():
@@ -83,33 +82,30 @@ def test_quick_work_is_watched_for_its_whole_budget_and_sampled_evenly():
     found = sample(clock.work(*[1 / 512] * 1024, 1 / 1024), 3, clock, clock.reference, warm_seconds=1)
     assert found.kept(found.seconds) == found.kept(found.stages["work"]) == [1 / 512] * 100 + [1 / 1024] * 100
     assert (found.rounds[0], found.rounds[-1]) == (1 / 512, 1 / 1024)
-    assert len(found.references["fixed"]) == len(found.rounds) + 1
+    assert len(found.reference) == len(found.rounds) + 1
 
 
 @pytest.mark.parametrize("budget", [2, 3, 4, 5, 10])
 def test_a_stall_in_every_tenth_iteration_shows_in_the_kept_samples_and_in_overlapping_rounds(budget):
     clock = FakeClock()
-    found = sample(clock.work(*([0.001] * 9 + [0.011]) * 1000), budget, clock, {}, overlap=True)
+    found = sample(clock.work(*([0.001] * 9 + [0.011]) * 1000), budget, clock, lambda: None, overlap=True)
     assert np.mean(found.kept(found.seconds)) == pytest.approx(0.002, rel=0.03)
     assert quick(found.rounds) > 0.0016
 
 
 def test_a_long_budget_has_about_a_hundred_rounds():
     clock = FakeClock()
-    assert len(sample(clock.work(1 / 8), 100, clock, {}).rounds) == 101
+    assert len(sample(clock.work(1 / 8), 100, clock, lambda: None).rounds) == 101
 
 
-@pytest.mark.parametrize(
-    ("patience", "enough", "kept", "attempts"),
-    [(0, 0, 4, 1), (1000, 3, 3, 3), (50, 0, 2, 4), (1000, 4, 4, 1)],
-)
-def test_patience_ends_when_it_is_spent_or_the_work_is_quick_enough(patience, enough, kept, attempts):
+@pytest.mark.parametrize(("patience", "kept", "attempts"), [(0, 4, 1), (20, 4, 2), (50, 2, 4)])
+def test_patience_keeps_the_quickest_attempt(patience, kept, attempts):
     clock, speeds = FakeClock(), iter([4, 6, 3, 2, 4, 1])
 
     def attempt():
-        return sample(clock.work(next(speeds)), 12 - 1e-9, clock, {}, warm_seconds=2)
+        return sample(clock.work(next(speeds)), 12 - 1e-9, clock, lambda: None, warm_seconds=2)
 
-    best, count = quickest_attempt(attempt, patience, enough, clock, "work")
+    best, count = quickest_attempt(attempt, patience, clock)
     assert (set(best.seconds), count) == ({kept}, attempts)
 
 
@@ -134,6 +130,9 @@ def test_a_stage_that_comes_twice_is_summed():
 
 def test_queued_work_is_timed_to_its_end_and_overlaps_only_when_asked():
     latency, training = FakeGpu(), FakeGpu()
-    assert sample(latency.launch, 400, latency, {}, warm_seconds=40).seconds == [1] * 400
-    assert sample(training.launch, 400, training, {}, warm_seconds=40, overlap=True).seconds == [1] * 400
-    assert training.waits < 110 < 400 < latency.waits
+    assert sample(latency.launch, 400, latency, lambda: None, warm_seconds=40).seconds == [1] * 400
+    assert (
+        sample(training.launch, 400, training, lambda: None, warm_seconds=40, overlap=True).seconds
+        == [1] * 400
+    )
+    assert training.waits < 310 < 700 < latency.waits  # each round also waits twice for its reference

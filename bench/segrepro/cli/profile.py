@@ -39,13 +39,9 @@ _FOR_CURVES = ("target", "tensorboard")
     "--patience",
     type=float,
     metavar="SECONDS",
-    help="Repeat each measure for this long, and keep its best attempt.  [default: 0; 60 with --baseline]",
+    help="Repeat each measure for this long, and keep its best attempt.  [default: 0]",
 )
-@click.option(
-    "--baseline",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Stop repeating a measure once it would pass `check` against this profile.",
-)
+@click.option("--baseline", type=click.Path(dir_okay=False, path_type=Path), hidden=True)
 @click.option(
     "--classes", type=click.IntRange(1, MAX_CLASSES), help="[default: 21, or the run's or dataset's]"
 )

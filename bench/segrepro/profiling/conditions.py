@@ -11,13 +11,13 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator
 
 from segrepro.catalog.definitions import Definition, Size
 from segrepro.profiling.rows import Mode
+from segrepro.progress import say
 from segrepro.protocols import MAX_PIXELS
 
 Measure = Literal["forward", "file_to_mask", "train"]
 
 DEFAULT_CLASSES = 21
 _MOST_IMAGES_IN_A_BATCH = 65_536
-_PATIENCE_WITH_A_BASELINE = 60.0
 
 
 def _listed(value: Any) -> Any:
@@ -63,8 +63,8 @@ class Conditions(Definition):
     seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 0.5
     """The budget of each measure in each row."""
     baseline: Path | None = None
-    """An earlier profile. A timing that is slower than it allows is taken again, while patience lasts."""
-    patience: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """Deprecated: it is only kept from being overwritten."""
+    patience: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     """For how many seconds each measure may be repeated. The quickest attempt is kept."""
     device: str = "auto"
     workers: NonNegativeInt | None = None
@@ -78,11 +78,12 @@ class Conditions(Definition):
             raise ValueError(f"an image may have {MAX_PIXELS:,} pixels at most")
         return sizes
 
-    @property
-    def patient_seconds(self) -> float:
-        if self.patience is not None:
-            return self.patience
-        return _PATIENCE_WITH_A_BASELINE if self.baseline else 0.0
+    @field_validator("baseline")
+    @classmethod
+    def _deprecated(cls, baseline: Path | None) -> Path | None:
+        if baseline:
+            say("--baseline no longer repeats slow timings. Give --patience, or see docs/ci.md#speed.")
+        return baseline
 
     def cases(self, auto: str) -> Iterator[Case]:
         """Each once. `auto` is the precision that the device would choose."""

@@ -13,7 +13,7 @@ from segrepro.errors import InputError
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
-from segrepro.profiling.measure import Limits, Subject, profile_model
+from segrepro.profiling.measure import Subject, profile_model
 from segrepro.profiling.rows import Row
 from segrepro.profiling.size import size_of
 from segrepro.protocols import CHANNELS, Modality, Segmenter
@@ -28,7 +28,6 @@ def profile_given(
     recipe: Recipe,
     dataset: Dataset | None,
     conditions: Conditions | None,
-    limits: Limits | None,
 ) -> list[Row]:
     """`fitting` holds a plain network's parameters for `Module`. Without conditions, only its size."""
     name = type(model).__name__
@@ -48,7 +47,7 @@ def profile_given(
         classes = classes or _classes_scored(model, modality, conditions)
         if isinstance(model, Module):
             model.classes = classes
-        return profile_model(Subject(model, name, classes, modality, recipe), conditions, dataset, limits)
+        return profile_model(Subject(model, name, classes, modality, recipe), conditions, dataset)
 
 
 def _classes_scored(model: Any, modality: Modality, conditions: Conditions) -> int:

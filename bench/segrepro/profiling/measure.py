@@ -1,7 +1,6 @@
 """Profiles one model: a row for each combination of conditions."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -24,20 +23,19 @@ from segrepro.profiling import memory, pictures
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Case, Conditions
 from segrepro.profiling.flops import count_flops
 from segrepro.profiling.peak import matmul_peak
-from segrepro.profiling.rows import FLOPS_UNIT, Row, place
+from segrepro.profiling.rows import FLOPS_UNIT, Row
 from segrepro.profiling.size import MIB, size_of
 from segrepro.profiling.timing import (
     Iteration,
     Timing,
     quickest_attempt,
-    reference_workloads,
+    reference_workload,
     run,
     sample,
     stopwatch_for,
     time_once,
 )
 from segrepro.profiling.workloads import DATA, Workloads, compiled, has_stages
-from segrepro.progress import say
 from segrepro.protocols import Modality, Proposer, Segmenter, Trainable
 from segrepro.readers.dataset import Dataset, Split
 from segrepro.scoring.protocol import evenly_spaced
@@ -45,9 +43,6 @@ from segrepro.scoring.protocol import evenly_spaced
 _DATASET_IMAGES = 64
 _GIGA = 1e9
 _SIGNS_OF_TOO_FEW_IMAGES = ("more than 1 value per channel", "one image at a time")
-
-Limits = Mapping[tuple[str, ...], float]
-"""The seconds that an iteration may take, by its row's place, its measure and its device."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +59,7 @@ class Subject:
     """Further fields for each of its rows."""
 
 
-def profile_model(
-    subject: Subject, conditions: Conditions, dataset: Dataset | None = None, limits: Limits | None = None
-) -> list[Row]:
+def profile_model(subject: Subject, conditions: Conditions, dataset: Dataset | None = None) -> list[Row]:
     """A row that runs out of memory or fails says so, and keeps what was measured before that.
 
     The model is moved to the device. Its weights, and torch's random state, end as they began.
@@ -87,7 +80,7 @@ def profile_model(
 
         rows = []
         for case in conditions.cases(chosen.precision):
-            measurement = _Measurement(subject, conditions, case, Path(scratch), limits)
+            measurement = _Measurement(subject, conditions, case, Path(scratch))
             measurement.take(split_at)
             rows.append(Row(**facts, **measurement.fields(), data=_described(own)))
         return rows
@@ -113,11 +106,9 @@ def _described(split: Split | None) -> str:
 class _Measurement:
     """One row, filled in measure by measure."""
 
-    def __init__(
-        self, subject: Subject, conditions: Conditions, case: Case, scratch: Path, limits: Limits | None
-    ) -> None:
+    def __init__(self, subject: Subject, conditions: Conditions, case: Case, scratch: Path) -> None:
         self._subject, self._conditions, self._case, self._scratch = subject, conditions, case, scratch
-        self._model, self._limits = subject.model, limits
+        self._model = subject.model
         self._hardware = Hardware.choose(conditions.device, case.precision)
         self._watch = stopwatch_for(self._hardware.device)
         self._size = "{}x{}".format(*case.size)
@@ -157,14 +148,13 @@ class _Measurement:
         self._hardware.release_memory()
 
     def fields(self) -> dict[str, Any]:
-        samples, references, case = {}, {}, self._case
+        samples, case = {}, self._case
         for name, timing in self._timings.items():
             samples[name] = timing.kept(timing.seconds)
-            for kind, seconds in timing.references.items():
-                references[name if kind == "arithmetic" else f"{name}/{kind}"] = seconds
             if len(timing.stages) > 1:
                 samples |= {f"{name}/{stage}": timing.kept(each) for stage, each in timing.stages.items()}
-        arithmetic = [seconds for name in self._timings for seconds in references[name]]
+        references = {name: timing.reference for name, timing in self._timings.items()}
+        every_reference = [seconds for each in references.values() for seconds in each]
         return self._found | {
             "batch_size": case.batch_size,
             "size": self._size,
@@ -177,7 +167,7 @@ class _Measurement:
             "mean_seconds": {name: fmean(each.seconds) for name, each in self._timings.items()},
             "rounds": _to_the_nanosecond({name: each.rounds for name, each in self._timings.items()}),
             "reference": _to_the_nanosecond(references),
-            "reference_ms": 1000 * median(arithmetic) if arithmetic else None,
+            "reference_ms": 1000 * median(every_reference) if every_reference else None,
         }
 
     @contextmanager
@@ -275,13 +265,11 @@ class _Measurement:
             iteration,
             self._conditions.seconds,
             self._watch,
-            reference_workloads(self._hardware.device),
+            reference_workload(self._hardware.device),
             warm_seconds=warm_seconds,
             overlap=name != "forward",
         )
-        timing, attempts = quickest_attempt(
-            attempt, self._conditions.patient_seconds, self._enough(name), self._watch, name
-        )
+        timing, attempts = quickest_attempt(attempt, self._conditions.patience, self._watch)
         self._timings[name], self._settings["attempts"][name] = timing, attempts
         if attempts > 1:
             self._notes.append(f"Its {name} timing is the quickest of {attempts} attempts.")
@@ -290,18 +278,6 @@ class _Measurement:
         if self._conditions.trace:
             self._trace(self._conditions.trace, name, iteration)
         return timing
-
-    def _enough(self, name: str) -> float:
-        """The seconds at which repeating stops. 0 spends all the patience, and infinity none."""
-        if self._limits is None:
-            return 0.0
-        case = self._case
-        row = place(self._subject.name, case.batch_size, self._size, case.precision, case.mode)
-        key = tuple(" ".join(part.split()) for part in (*row, name, self._hardware.name))
-        if key in self._limits:
-            return self._limits[key]
-        say(f"The baseline has no timing of {' / '.join(key)}.")
-        return 0.0 if self._conditions.patience else math.inf
 
     def _trace(self, folder: Path, name: str, iteration: Iteration) -> None:
         """One further iteration, since tracing slows what it watches."""

@@ -75,4 +75,4 @@ class Row(Record):
     rounds: dict[str, tuple[float, ...]] = {}
     """Seconds of an iteration in each round, by measure: the quickest forward pass, or the others' mean."""
     reference: dict[str, tuple[float, ...]] = {}
-    """Seconds of fixed workloads around each round: arithmetic by measure, the others by `measure/kind`."""
+    """Seconds of a fixed workload around each round, by measure."""

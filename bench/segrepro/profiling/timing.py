@@ -1,4 +1,4 @@
-"""Times repeated work within a budget, with reference workloads in between."""
+"""Times repeated work within a budget, with a fixed reference workload in between."""
 
 import math
 import time
@@ -10,17 +10,13 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from torch import nn
 from torch.nn import functional as F
 
 from segrepro.profiling.rows import quick
-from segrepro.progress import duration, say
 from segrepro.scoring.protocol import evenly_spaced
 
 Iteration = Callable[[], Iterable[str]]
 """Does the work once, and yields the name of each of its stages as that ends."""
-References = dict[str, Callable[[], object]]
-"""The same work whatever is being timed, so its time tells of the machine alone."""
 
 FEWEST_SAMPLES = 3
 MOST_SAMPLES = 200
@@ -75,8 +71,8 @@ class Timing:
     stages: dict[str, list[float]] = field(default_factory=dict)
     rounds: list[float] = field(default_factory=list)
     """Each one's quickest iteration, or its mean where iterations overlap and so borrow each other's time."""
-    references: dict[str, list[float]] = field(default_factory=dict)
-    """Before each round, and after the last."""
+    reference: list[float] = field(default_factory=list)
+    """Seconds of the reference workload before each round, and after the last."""
 
     def share(self, stage: str) -> float:
         return sum(self.stages[stage]) / sum(self.seconds)
@@ -106,12 +102,12 @@ def sample(
     iteration: Iteration,
     budget: float,
     watch: Stopwatch,
-    references: References,
+    reference: Callable[[], object],
     *,
     warm_seconds: float = 0.0,
     overlap: bool = False,
 ) -> Timing:
-    """Warm up, then time iterations for `budget` seconds, in rounds with `references` between them.
+    """Warm up, then time iterations for `budget` seconds, in rounds with `reference` between them.
 
     `warm_seconds` is how long the work has run already. With `overlap`, an iteration may be queued before
     the one before it has finished, as in training; without, each sample is a latency.
@@ -123,9 +119,8 @@ def sample(
     timing = Timing()
     round_seconds = min(budget / _FEWEST_ROUNDS, max(_ROUND_SECONDS, budget / _MOST_ROUNDS))
     while True:
-        for name, reference in references.items():
-            reference()  # brings it back into the caches that the work has filled
-            timing.references.setdefault(name, []).append(time_once(reference, watch))
+        reference()  # brings it back into the caches that the work has filled
+        timing.reference.append(time_once(reference, watch))
         count, spent = len(timing.seconds), sum(timing.seconds)
         if spent >= budget * (1 if count >= FEWEST_SAMPLES else OVERRUN):
             return timing
@@ -134,21 +129,12 @@ def sample(
         _round(iteration, max(1, fitting), watch, overlap, timing)
 
 
-def quickest_attempt(
-    attempt: Callable[[], Timing], patience: float, enough: float, watch: Stopwatch, what: str
-) -> tuple[Timing, int]:
-    """Repeat until iterations take `enough` seconds or less, or patience ends. Also counts the attempts.
-
-    A shared machine can be slow for many seconds on end, but slower code is never quick.
-    """
-    end = watch.now() + patience
-    best, attempts = attempt(), 1
-    while quick(best.rounds) > enough and watch.now() < end:
-        if attempts == 1:
-            say(f"Repeating {what} for up to {duration(patience)}")
-        best = min(best, attempt(), key=lambda timing: quick(timing.rounds))
-        attempts += 1
-    return best, attempts
+def quickest_attempt(attempt: Callable[[], Timing], patience: float, watch: Stopwatch) -> tuple[Timing, int]:
+    """The quickest of the attempts that start within `patience` seconds, and how many there were."""
+    end, attempts = watch.now() + patience, [attempt()]
+    while watch.now() < end:
+        attempts.append(attempt())
+    return min(attempts, key=lambda timing: quick(timing.rounds)), len(attempts)
 
 
 def _round(iteration: Iteration, count: int, watch: Stopwatch, overlap: bool, timing: Timing) -> None:
@@ -168,20 +154,11 @@ def _round(iteration: Iteration, count: int, watch: Stopwatch, overlap: bool, ti
     timing.rounds.append((fmean if overlap else min)(timing.seconds[-count:]))
 
 
-def reference_workloads(device: torch.device) -> References:
-    """One for each thing that work can wait on. A neighbour may slow any of them and spare the others."""
+def reference_workload(device: torch.device) -> Callable[[], object]:
+    """The same two convolutions whatever is being timed, so their time shows the machine's own speed."""
     generator = torch.Generator().manual_seed(0)
-    large, small, weight = (
+    features, weight = (
         torch.randn(shape, generator=generator).to(device, memory_format=torch.channels_last)
-        for shape in ((1, 32, 64, 64), (2, 32, 4, 4), (32, 32, 3, 3))
+        for shape in ((1, 32, 64, 64), (32, 32, 3, 3))
     )
-    block = nn.Conv2d(32, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.ReLU()
-    layers = nn.Sequential(*block * 12).to(device).eval().requires_grad_(False)
-    block[0].weight.copy_(weight / 12)  # keeps the values' size, and so clear of slow denormal numbers
-    table = torch.zeros(2**20, device=device)  # more than a core's own cache holds
-    scattered = torch.randint(len(table), (2**15,), generator=generator).to(device)
-    return {
-        "arithmetic": lambda: F.conv2d(F.conv2d(large, weight, padding=1).relu_(), weight, padding=1),
-        "overhead": lambda: layers(small),
-        "cache": lambda: table[scattered],
-    }
+    return lambda: F.conv2d(F.conv2d(features, weight, padding=1).relu_(), weight, padding=1)

@@ -19,11 +19,10 @@ from segrepro.catalog.settings import check_known, for_model
 from segrepro.errors import InputError
 from segrepro.execution import provenance
 from segrepro.files import digest
-from segrepro.gate.check import speed_limits
 from segrepro.hardware import Hardware
 from segrepro.planning.bindings import Request
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
-from segrepro.profiling.measure import Limits, Subject, profile_model
+from segrepro.profiling.measure import Subject, profile_model
 from segrepro.profiling.rows import Row
 from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
@@ -80,13 +79,12 @@ def profile(
 ) -> list[Row]:
     """Each model's rows go into the store as soon as they are measured, unless `keep` is false."""
     hardware = Hardware.choose(conditions.device)
-    limits = limits_of(conditions)
     models, rows = _find(request, names, classes, dataset), []
     for place, found in enumerate(models, 1):
         say(f"Profiling {found.name} ({place}/{len(models)})")
         started = time.perf_counter()
         try:
-            measured = profile_model(found.subject(), conditions, dataset, limits)
+            measured = profile_model(found.subject(), conditions, dataset)
         except InputError as error:
             if len(models) == 1:
                 raise
@@ -96,10 +94,6 @@ def profile(
             _keep(request, found, conditions, hardware, measured, time.perf_counter() - started)
         rows += measured
     return rows
-
-
-def limits_of(conditions: Conditions) -> Limits | None:
-    return speed_limits(conditions.baseline) if conditions.baseline else None
 
 
 def open_named(request: Request, dataset: str | None) -> Dataset | None:
