@@ -95,6 +95,31 @@ def test_a_job_that_was_given_a_gpu_never_falls_back_to_the_cpu(tmp_path, monkey
     assert sent == [device]
 
 
+def test_a_submission_from_inside_an_allocation_inherits_only_the_clusters_settings(project, tmp_path):
+    """sbatch and squeue are scripts that record their environment."""
+    commands = tmp_path / "bin"
+    commands.mkdir()
+    replies = {"sbatch": 'cp "$1" "$0.script"; echo Submitted batch job $$', "squeue": "", "srun": ""}
+    for name, reply in replies.items():
+        (commands / name).write_text(f'#!/bin/sh\nenv > "$0.env"\n{reply}\n')
+        (commands / name).chmod(0o755)
+    kept = ["SLURM_CONF", "SBATCH_ACCOUNT", "SBATCH_QOS"]
+    dropped = ["SLURM_CPU_BIND", "SLURM_MEM_PER_CPU", "SLURM_JOB_ID", "SRUN_CPUS_PER_TASK", "SLURMD_NODENAME"]
+    dropped += ["SBATCH_JOB_NAME", "SBATCH_PARTITION"]
+    environment = dict.fromkeys([*kept, *dropped, "SQUEUE_PARTITION"], "7")
+    environment["PATH"] = f"{commands}{os.pathsep}{os.environ['PATH']}"
+    options = ["--detach", "--slurm-partition", "long", "--slurm-option", "cpus-per-task=16"]
+    project.reproduce("--executor", "slurm", *options, target="toy:table2", environment=environment).ends()
+
+    submitted, asked = (
+        set(re.findall(r"(?m)^(\w+)=", (commands / f"{name}.env").read_text()))
+        for name in ("sbatch", "squeue")
+    )
+    assert submitted & {*kept, *dropped} == set(kept)
+    assert "SLURM_CONF" in asked and "SQUEUE_PARTITION" not in asked
+    assert re.findall(r"--cpus-per-task=(\d+)", (commands / "sbatch.script").read_text()) == ["16", "16"]
+
+
 def test_without_slurm_nothing_is_recorded(project):
     refused = project.reproduce("--executor", "slurm", environment={"PATH": ""}).ends(2)
     assert "Run it on a login node" in refused.err and project.store.bindings() == []

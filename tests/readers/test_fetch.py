@@ -14,6 +14,7 @@ import pytest
 
 from segrepro.catalog.definitions import Archive, DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
+from segrepro.readers import download
 from segrepro.readers.download import fetch
 
 FILES = {"set/a.txt": b"first", "set/deep/b.bin": random.Random(0).randbytes(3000)}
@@ -61,28 +62,40 @@ def data(tmp_path):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    bodies, asked = {}, []
+    bodies, asked, starts, scripts, pauses = {}, [], [], {}, []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=pauses.append))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            """Each request takes the next step of its address's script, and the last step repeats."""
+            body, script = bodies[self.path], scripts[self.path]
+            step = script.pop(0) if len(script) > 1 else script[0]
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if step.get("ranges", True) else 0
             asked.append(self.path)
-            if bodies[self.path] is None:
-                return self.send_error(404)
-            self.send_response(200)
-            self.send_header("Content-Length", len(bodies[self.path]) + 99 * ("dropped" in self.path))
+            starts.append(start)
+            status = step.get("status", 404 if body is None else 200)
+            if status == 200 and start:
+                status = 206 if start < len(body) else 416
+            sent = body[start:] if status < 400 else b""
+            self.send_response(status)
+            self.send_header("Content-Length", len(sent))
+            if status == 206:
+                self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+            for name, value in step.get("headers", {}).items():
+                self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(bodies[self.path])
+            self.wfile.write(sent[: step.get("cut")])
 
         def log_message(self, *arguments):
             pass
 
-    def offer(name, body):
-        bodies[f"/{name}"] = body
+    def offer(name, body, *script):
+        bodies[f"/{name}"], scripts[f"/{name}"] = body, list(script) or [{}]
         return f"http://127.0.0.1:{http.server_port}/{name}"
 
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
-        yield SimpleNamespace(offer=offer, asked=asked)
+        yield SimpleNamespace(offer=offer, asked=asked, starts=starts, pauses=pauses)
         http.shutdown()
 
 
@@ -123,16 +136,74 @@ def test_a_lone_file_is_put_in_its_folder(server, data):
 @pytest.mark.parametrize("checked", [True, False])
 def test_mirrors_are_tried_in_turn(server, data, checked):
     body = zipped()
-    bad = {"gone": None, "page": PAGE, "dropped": body, "short": body[:-40], "empty": b""}
+    bad = {"gone": None, "page": PAGE, "short": body[:-40], "empty": b""}
     urls = tuple(server.offer(name, content) for name, content in bad.items())
     archive = Archive(filename="x.zip", urls=urls, checksum=sha256(body) if checked else None)
     short = "checksum" if checked else "cut short"
-    with pytest.raises(InputError, match=f"(?s)404.*web page.*dropped failed.*{short}.*is empty.*--archive"):
+    with pytest.raises(InputError, match=f"(?s)404.*web page.*{short}.*is empty.*--archive"):
         fetch(dataset(archive), data, [])
     assert [path.name for path in data.rglob("*") if path.name != ".lock"] == ["downloads"]
 
     fetch(dataset(archive.model_copy(update={"urls": (*urls, server.offer("good", body))})), data, [])
     assert contents(data) == FILES
+
+
+def fetch_from(data, body, *urls, checked=True):
+    fetch(dataset(Archive(filename="x.tgz", urls=urls, checksum=sha256(body) if checked else None)), data, [])
+    assert contents(data) == FILES
+    assert {path.name for path in (data / "downloads").iterdir()} - {".lock"} == {"x.tgz", "x.tgz.files"}
+
+
+@pytest.mark.parametrize("checked", [True, False])
+@pytest.mark.parametrize(
+    ("script", "starts", "pauses"),
+    [
+        ([{"cut": 3000}, {}], [0, 3000], []),
+        ([{"cut": 500}], list(range(0, 3001, 500)), []),
+        ([{"status": 503}, {}], [0, 0], [1]),
+        ([{"cut": 700}, {"status": 429, "headers": {"Retry-After": "9"}}, {}], [0, 700, 700], [9]),
+        ([{"cut": 700}, {"ranges": False}], [0, 0], []),
+        ([{"headers": {"Content-Encoding": "x-gzip"}}], [0], []),
+        ([{"cut": 700, "headers": {"Content-Encoding": "gzip"}}, {}], [0, 700], []),
+    ],
+)
+def test_a_troubled_download_arrives_byte_for_byte(server, data, script, starts, pauses, checked):
+    body = tarred(mode="w:gz")
+    fetch_from(data, body, server.offer("x", body, *script), checked=checked)
+    assert (data / "downloads/x.tgz").read_bytes() == body
+    assert (server.starts, server.pauses) == (starts, pauses)
+
+
+@pytest.mark.parametrize(
+    ("checked", "later", "starts"),
+    [(True, "x", [900]), (True, "mirror", [900]), (False, "x", [900]), (False, "mirror", [900, 0])],
+)
+def test_the_next_command_goes_on_only_with_the_same_file(server, data, checked, later, starts):
+    body = tarred(mode="w:gz")
+    urls = (
+        server.offer("x", body, {"cut": 900}, {"status": 503}),
+        server.offer("page", PAGE, {"ranges": False}),
+    )
+    with pytest.raises(InputError, match=r"(?s)503.*web page.*first 900 bytes are kept"):
+        fetch_from(data, body, *urls, checked=checked)
+    assert server.pauses == [1, 4, 15] and server.asked.count("/page") == 1
+    server.starts.clear()
+    fetch_from(data, body, server.offer(later, body), checked=checked)
+    assert server.starts == starts
+
+
+def test_a_file_that_changed_on_the_server_is_not_spliced(server, data):
+    body = tarred(mode="w:gz")
+    url = server.offer("x", body, {"cut": 900, "headers": {"ETag": "old"}}, {"headers": {"ETag": "new"}})
+    fetch_from(data, body, url, checked=False)
+    assert server.starts == [0, 900, 0]
+
+
+def test_one_mirrors_bad_start_does_not_condemn_the_next(server, data):
+    body = tarred(mode="w:gz")
+    bad = server.offer("bad", bytes(len(body)), {"cut": 900}, {"status": 404})
+    fetch_from(data, body, bad, server.offer("good", body))
+    assert server.starts == [0, 900, 900, 0]
 
 
 def test_a_renamed_local_archive_is_known_by_its_checksum(server, tmp_path, data):

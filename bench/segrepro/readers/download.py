@@ -2,24 +2,24 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator
-from itertools import count
+import time
 from pathlib import Path
 
-import pooch
 from filelock import FileLock
 
 from segrepro.catalog.definitions import Archive, DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
-from segrepro.files import read_text, replacing, write_text
-from segrepro.progress import say, track
+from segrepro.files import read_text, write_text
+from segrepro.progress import say
+from segrepro.readers.io.transfer import WEB_PAGE, PartialDownload, TransferError, is_web_page
 from segrepro.readers.io.unpack import BadArchiveError, check_contents, is_inside, merge, unpack
 
 DOWNLOADS = "downloads"
 """The folder, under the data folder, that keeps each archive and the list of the files it gave."""
 
-_MIB = 2**20
-_TIMEOUT_SECONDS = 30
+_PAUSES_SECONDS = (0, 1, 4, 15)
+"""Before each round of an archive's addresses."""
+_LONGEST_PAUSE_SECONDS = 120
 
 
 def fetch(definition: DatasetDefinition, data: Path, archives: list[Path]) -> None:
@@ -135,31 +135,55 @@ def _is_unpacked(archive: Archive, data: Path) -> bool:
 
 
 def _download(archive: Archive, path: Path) -> None:
-    failures = []
-    for url in archive.urls:
-        say(f"Downloading {url}")
-        bar = _Bar(archive.filename)
-        downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=_MIB, timeout=_TIMEOUT_SECONDS)
+    """Try every address, and then again those whose failure may pass."""
+    partial = PartialDownload(archive, path.parent)
+    failures: dict[str, TransferError] = {}
+    for pause in _PAUSES_SECONDS:
+        urls = [url for url in archive.urls if url not in failures or failures[url].transient]
+        if urls and pause:
+            asked = min(failures[url].wait_seconds for url in urls)
+            pause = min(max(pause, asked), _LONGEST_PAUSE_SECONDS)
+            say(f"Trying again in {pause} s.")
+            time.sleep(pause)
+        for url in urls:
+            try:
+                _download_from(url, partial)
+            except TransferError as failure:
+                failures[url] = failure
+            else:
+                partial.path.replace(path)
+                return partial.discard()
+    lines = [f"Could not download {archive.filename}:"]
+    lines += [f"  {url} {failure}" for url, failure in failures.items()]
+    if partial.size_bytes:
+        lines.append(f"The first {partial.size_bytes:,} bytes are kept, and the next try goes on from there.")
+    lines.append("Try again later, or get the file another way and pass it with --archive.")
+    raise InputError("\n".join(lines))
+
+
+def _download_from(url: str, partial: PartialDownload) -> None:
+    """Complete and verify the file, reconnecting for as long as each connection adds to it."""
+    inherited = partial.size_bytes
+    while True:
+        before = partial.size_bytes
+        say(f"Downloading {url}" + (f", from byte {before:,}" if before else ""))
         try:
-            with replacing(path) as draft:
-                downloader(url, str(draft), None)
-                _verify(draft, archive)
-            return
+            partial.complete_from(url)
+            return _verify(partial.path, partial.archive)
+        except TransferError as failure:
+            if not failure.transient or partial.size_bytes <= before:
+                raise
         except BadArchiveError as fault:
-            failures.append(f"  {url} {fault}")
-        except OSError as error:
-            failures.append(f"  {url} failed: {error}")
-        finally:
-            bar.close()
-    advice = "Try again later, or get the file another way and pass it with --archive."
-    raise InputError("\n".join([f"Could not download {archive.filename}:", *failures, advice]))
+            partial.discard()
+            if not inherited:  # Otherwise the fault may lie in the bytes from another address or run.
+                raise TransferError(str(fault)) from None
+            inherited = 0
 
 
 def _verify(path: Path, archive: Archive) -> None:
     with path.open("rb") as file:
-        start = file.read(512).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if start.startswith((b"<!doctype", b"<html", b"<head", b"<?xml")):
-        raise BadArchiveError("is a web page, perhaps a login or error page")
+        if is_web_page(file.read(512)):
+            raise BadArchiveError(WEB_PAGE)
     size_bytes = path.stat().st_size
     if size_bytes == 0:
         raise BadArchiveError("is empty")
@@ -167,37 +191,20 @@ def _verify(path: Path, archive: Archive) -> None:
         raise BadArchiveError(f"has {size_bytes:,} bytes instead of {archive.size_bytes:,}")
     if not archive.checksum:
         check_contents(path, archive.filename)
-        say(f"{archive.filename} has no known checksum. This copy's is sha256:{pooch.file_hash(str(path))}.")
+        say(f"{archive.filename} has no known checksum. This copy's is sha256:{_hash(path, 'sha256')}.")
     elif not _has_checksum(path, archive.checksum):
         raise BadArchiveError(f"does not have the checksum {archive.checksum}")
 
 
 def _has_checksum(path: Path, checksum: str) -> bool:
     algorithm, _, expected = checksum.partition(":")
-    return bool(pooch.file_hash(str(path), algorithm) == expected.lower())
+    return _hash(path, algorithm) == expected.lower()
+
+
+def _hash(path: Path, algorithm: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def _refusal(path: Path, fault: BadArchiveError) -> InputError:
     return InputError(f"{path} {fault}. Nothing was unpacked. Replace it with a good copy, or remove it.")
-
-
-class _Bar:
-    """`track`, behind the interface that pooch expects of a progress bar."""
-
-    def __init__(self, filename: str) -> None:
-        self.total = 0
-        self._filename = filename
-        self._mebibytes: Iterator[int] | None = None
-
-    def update(self, _bytes: int) -> None:
-        if self._mebibytes is None and self.total >= _MIB:
-            self._mebibytes = track(count(), f"{self._filename}, MiB", -(-self.total // _MIB))
-        if self._mebibytes is not None:
-            next(self._mebibytes)
-
-    def reset(self) -> None:
-        self.total = 0
-        self.close()
-
-    def close(self) -> None:
-        self._mebibytes = None

@@ -3,10 +3,12 @@
 Slurm's queue is the only record of what was submitted: a job's name there holds its key and its store.
 """
 
+import os
 import shutil
 import subprocess
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +29,11 @@ _FILES_LAG_SECONDS = 60.0  # how long NFS may hide another node's files
 _CHECKPOINT_SECONDS = 120
 _REQUEUES_WITH_CHECKPOINTS, _REQUEUES_FROM_THE_START = 100, 2
 _OURS = {"job-name", "dependency", "signal", "array", "output", "error", "no-requeue", "time"}
+_CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
+"""Prefixes of the variables that say which cluster to use and how. The rest describe an allocation."""
+_OUR_VARIABLES = ("JOB_NAME", "SIGNAL", "ARRAY_INX", "OUTPUT", "ERROR", "NO_REQUEUE", "WAIT")
+_VARIABLE_OF = {"mem": "MEM_PER_NODE"}
+"""Where an sbatch option's variable is not named after it."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,16 @@ def check_slurm(store: Store, options: SlurmOptions) -> None:
         )
     if taken := sorted(_OURS & options.parameters.keys()):
         raise InputError(f"--slurm-option {taken[0]}: segrepro sets this one itself. Leave it out.")
+    cpus = str(options.parameters.get("cpus-per-task", 1))
+    if not (cpus.isdecimal() and int(cpus)):
+        raise InputError("--slurm-option cpus-per-task needs a number of CPUs, as in cpus-per-task=16.")
 
 
 def run_on_slurm(schedule: Schedule, resources: Resources, options: SlurmOptions) -> None:
     store = schedule.store
+    if "cpus-per-task" in options.parameters:  # srun and the job's thread count must agree with sbatch
+        options = replace(options, cpus=int(options.parameters["cpus-per-task"]))
+        resources = replace(resources, slurm=options)
     if resources.device == "auto" and _gpus(resources, options):
         # On a node whose GPU is broken, `auto` would spend the whole allocation on its CPUs.
         resources = replace(resources, device="cuda")
@@ -74,15 +87,38 @@ def queued(store: Store, keys: list[str]) -> dict[str, Queued]:
     names = {_name(store, key): key for key in keys}
     if not names:
         return {}
-    listing = subprocess.run(
-        ["squeue", "--all", "--noheader", "--format=%j %i %T", f"--name={','.join(names)}"],
-        capture_output=True,
-        text=True,
-    )
+    listing = squeue("--all", "--format=%j %i %T", f"--name={','.join(names)}")
     if listing.returncode:
         raise SegreproError(f"Cannot read Slurm's queue: {listing.stderr.strip()}")
-    rows = (line.split() for line in listing.stdout.splitlines())
+    # With SLURM_CLUSTERS set, a line that names the cluster comes first.
+    rows = (line.split() for line in listing.stdout.splitlines() if line.startswith("segrepro-"))
     return {names[name]: Queued(job_id, state == "RUNNING") for name, job_id, state in rows}
+
+
+def squeue(*arguments: str) -> subprocess.CompletedProcess[str]:
+    """Without the user's SQUEUE_* defaults, which can hide queued jobs or show finished ones."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    command = ["squeue", "--noheader", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+@contextmanager
+def _submission_environment(options: SlurmOptions) -> Iterator[None]:
+    """Hide the allocation that this command runs in, whose CPU binding and memory a new job would inherit.
+
+    sbatch ranks SBATCH_* above a script's options, so one that contradicts the command line is hidden too.
+    """
+    from submitit.helpers import clean_env
+
+    given = {"partition": options.partition, "gres": options.gpus, "mem": options.memory} | options.parameters
+    typed = [_VARIABLE_OF.get(name, name.upper().replace("-", "_")) for name in given if given[name]]
+    hidden = {f"SBATCH_{name}" for name in (*_OUR_VARIABLES, *typed)}
+    kept = {
+        name: os.environ[name] for name in os.environ.keys() - hidden if name.startswith(_CLUSTER_VARIABLES)
+    }
+    with clean_env():
+        os.environ.update(kept)
+        yield
 
 
 def _name(store: Store, key: str) -> str:
@@ -108,7 +144,7 @@ def _submit_missing(schedule: Schedule, resources: Resources, options: SlurmOpti
     for key, job in schedule.waiting.items():
         if key not in ids and store.state(key) != "done":
             after = [ids[need] for need in job.needs if need in ids and store.state(need) != "done"]
-            with interrupts_deferred():
+            with interrupts_deferred(), _submission_environment(options):
                 ids[key] = _submit(job, store, resources, _parameters(job, store, resources, options, after))
     say(f"Submitted {len(ids) - len(found)} jobs to Slurm; {len(found)} were there already.")
     return ids

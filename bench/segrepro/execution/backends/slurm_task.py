@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from submitit import JobEnvironment
 from submitit.core.utils import UncompletedJobError
 from submitit.helpers import Checkpointable
 
+from segrepro.execution.backends.slurm import squeue
 from segrepro.execution.logs import sent_to_log
 from segrepro.execution.run_job import DiskFullError, Resources, run_job
 from segrepro.planning.jobs import Job
@@ -60,5 +60,4 @@ def _still_allocated() -> bool:
     """
     if "SLURM_JOB_ID" not in os.environ:
         return False
-    query = ["squeue", "--noheader", "--format=%T", f"--jobs={os.environ['SLURM_JOB_ID']}"]
-    return subprocess.run(query, capture_output=True, text=True).stdout.strip() == "RUNNING"
+    return squeue("--format=%T", f"--jobs={os.environ['SLURM_JOB_ID']}").stdout.split()[-1:] == ["RUNNING"]
