@@ -21,9 +21,17 @@ def resolved(run, profile="paper", paper="holistic", **settings):
 def test_every_run_resolves_and_fills_something(paper, profile):
     definition = CATALOG.paper(paper)
     resolver = Resolver(CATALOG, definition, profile)
-    (target,) = select(CATALOG, [paper])
-    used = {stage.name for need in target.needs for stage in resolver.named(need.run).stages()}
-    assert used == definition.runs.keys()
+    needed = {need.run for needs in definition.exhibits().values() for need in needs}
+    assert {stage.name for run in needed for stage in resolver.named(run).stages()} == definition.runs.keys()
+
+
+def test_only_the_claims_target_doubles_schedules_and_a_proposer_keeps_its_own():
+    assert not any("doubled" in need.run for target in select(CATALOG, []) for need in target.needs)
+    (target,) = select(CATALOG, ["oaseg:claims"], ["oa-seg"])
+    assert "oa-seg-doubled" in {need.run for need in target.needs}
+    parts = resolved("oa-seg-doubled", paper="oaseg").parts
+    assert (parts["segmenter"].recipe.epochs, parts["proposer"].recipe.steps) == (400, 80_000)
+    assert resolved("light-224-doubled", paper="oaseg", steps=7).recipe.steps == 14
 
 
 @pytest.mark.parametrize("profile", ["demo", "quick", "fast", "paper"])

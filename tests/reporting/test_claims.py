@@ -172,7 +172,8 @@ def test_recall_against_precision(tmp_path):
 @pytest.mark.parametrize(
     ("sides", "message"),
     [
-        ('higher = "d"\nlower = "a"', "no table or figure shows"),
+        ('higher = "a"\nlower = "b"\nunequal = "step"', 'Did you mean "steps"'),
+        ('higher = "a"\nlower = "b"\npublished_effect.pAcc = 1', "metric in published_effect"),
         ('higher = "aa"\nlower = "b"', 'Did you mean "a"'),
         ('higher = "a"', "give both"),
         ('higher = "a"\nlower.published = { pAcc = 1 }', "published has no mIU"),

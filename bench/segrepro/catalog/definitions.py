@@ -161,6 +161,11 @@ class Recipe(Definition):
             raise ValueError('select = "best" needs held-out images: set holdout above 0')
         return self
 
+    def stretched(self, factor: float) -> Self:
+        """The same recipe, `factor` times as long."""
+        lengths = {name: n and math.ceil(n * factor) for name, n in self if name in ("steps", "max_steps")}
+        return self.model_copy(update=lengths | {"epochs": self.epochs and self.epochs * factor})
+
     def held_out(self, images: int) -> int:
         """A small training split gives up a fifth of its images at most."""
         return min(self.holdout, images // 5)
@@ -212,6 +217,12 @@ class RunDefinition(Definition):
     """Settings, as `--set` takes them."""
     profiles: dict[Profile, dict[str, Any]] = {}
     """Further settings in each profile."""
+    schedule_factor: PositiveFloat = 1.0
+    """Multiplies the recipe's length, after all settings."""
+    max_seeds: PositiveInt | None = None
+    """Caps `--seeds`."""
+    control: str | None = None
+    """A trivial run, such as a linear head, that this one must beat before it may decide a paper's claim."""
     deviations: tuple[str, ...] = ()
 
 

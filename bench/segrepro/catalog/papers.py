@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
-from segrepro.catalog.definitions import Definition, RunDefinition
+from segrepro.catalog.definitions import Definition, Recipe, RunDefinition
 from segrepro.errors import unknown_name
 
 MEASURES = {
@@ -31,12 +31,21 @@ MEASURES = {
 """The names that a column may have, in any case, and what each one measures."""
 SIZE_MEASURES = ("size_mib", "parameters")
 SWEEP_MEASURES = ("break_even", "at_recall", "at_precision")
+TARGET_MEASURES = ("steps", "gflop", "hours")
+"""The cost of training to a held-out score that the column's name fixes."""
+TIME_MEASURES = (*TARGET_MEASURES, "convergence", "shared_convergence")
+
+CLAIMS = "claims"
+"""The target that runs all that a paper's verdicts need."""
 
 _MEASURES_WITH_A_NUMBER = {
     r"recall@([1-9]\d*)": "proposal_recall",
     r"mio?u@recall=(0?\.\d+)": "at_recall",
     r"mio?u@precision=(0?\.\d+)": "at_precision",
+    **{rf"{unit}@mio?u=(\d\d?(?:\.\d+)?)": unit for unit in TARGET_MEASURES},
 }
+_EXAMPLE_MEASURES = ("recall@20", "mIU@recall=0.8", "mIU@precision=0.8", "steps@mIU=30", "hours@mIU=30")
+_BUDGETS = ("data", "steps", "recipe")
 _SCORERS = ("plain", "truth-filter", "crf", "sweep", "gallery")
 
 
@@ -66,7 +75,7 @@ class Measure:
         for pattern, kind in _MEASURES_WITH_A_NUMBER.items():
             if match := re.fullmatch(pattern, name.casefold()):
                 return cls(kind, float(match[1]))
-        raise _unknown("measure", name, [*MEASURES, "recall@20", "mIU@recall=0.8", "mIU@precision=0.8"])
+        raise _unknown("measure", name, [*MEASURES, *_EXAMPLE_MEASURES])
 
     def scorer(self, of_the_row: str) -> str:
         """The scorer that has to run for this measure."""
@@ -228,6 +237,14 @@ class Claim(Definition):
     ratio: PositiveFloat = 1.0
     untested: str = ""
     """Why no run can test it."""
+    proxy: str = ""
+    """How its runs differ from those that the paper makes the claim about."""
+    published_effect: float | dict[str, float] | None = None
+    """The paper's higher − ratio × lower, or one for each metric, where the tables here do not give it."""
+    unequal: Texts = ()
+    """What the sides are meant to differ in: `data`, `steps`, the whole `recipe`, or one of its fields."""
+    fixed_weights: bool = False
+    """It is about these very weights, such as two released checkpoints, and not the methods behind them."""
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
@@ -236,6 +253,11 @@ class Claim(Definition):
         for higher, lower, metric in self.comparisons():
             if None not in (higher.quoted(metric), lower.quoted(metric)):
                 raise ValueError("one side of each comparison must be a run")
+        for name in set(self.unequal) - {*_BUDGETS, *Recipe.model_fields}:
+            raise _unknown("entry of unequal,", name, [*_BUDGETS, *Recipe.model_fields])
+        for metric in self.published_effect if isinstance(self.published_effect, dict) else ():
+            if metric not in self.metric:
+                raise _unknown("metric in published_effect,", metric, self.metric)
         return self
 
     def comparisons(self) -> Iterator[tuple[Side, Side, str]]:
@@ -249,6 +271,10 @@ class Paper(Definition):
     source: Path
     title: str = ""
     citation: str = ""
+    proxy: str = ""
+    """For a study that tests a paper's claims on other data or networks: how it differs from the paper."""
+    on_request: bool = False
+    """It runs only when a command names it."""
     runs: dict[str, RunDefinition] = {}
     tables: dict[ExhibitKey, Table] = {}
     figures: dict[ExhibitKey, Figure] = {}
@@ -258,22 +284,39 @@ class Paper(Definition):
     """Those that concern no one table."""
 
     @model_validator(mode="after")
-    def _claims_rest_on_exhibits(self) -> Self:
-        # Claims ask for no work of their own, so that a narrowed target stays narrow.
-        needed = {(need.run, need.scorer) for needs in self.exhibits().values() for need in needs}
-        needed |= {(run, "plain") for run, scorer in needed if scorer != "size"}
-        for claim in self.claims:
-            for higher, lower, metric in claim.comparisons():
-                for side in (higher, lower):
-                    scorer = Measure.named(side.metric or metric).scorer(side.scorer)
-                    if side.run and side.run not in self.runs:
-                        raise _unknown("run in a claim,", side.run, self.runs)
-                    if side.run and (side.run, scorer) not in needed:
-                        raise ValueError(
-                            f'the claim "{claim.text}" needs run "{side.run}" with the scorer "{scorer}", '
-                            "which no table or figure shows: add a row for it"
-                        )
+    def _with_doubled_runs(self) -> Self:
+        for control in {run.control for run in self.runs.values() if run.control} - self.runs.keys():
+            raise _unknown("control run", control, self.runs)
+        for _, side, _ in self._measured_sides():
+            if side.run not in self.runs:
+                raise _unknown("run in a claim,", str(side.run), self.runs)
+        needed = {need.run for need in self._claims_needs()}
+        for name in [name for name in self.runs if doubled(name) in needed]:
+            self._add_doubled(name)
         return self
+
+    def _add_doubled(self, name: str) -> str:
+        run = self.runs.get(name)
+        if run and doubled(name) not in self.runs:
+            self.runs[doubled(name)] = run  # Parts may name each other, which the resolver refuses.
+            # A proposer stays as it is, so that only the segmenter's schedule changes.
+            parts = {
+                key: part if key == "proposer" else self._add_doubled(part) for key, part in run.parts.items()
+            }
+            changes = {"schedule_factor": 2 * run.schedule_factor, "max_seeds": 1, "parts": parts}
+            self.runs[doubled(name)] = run.model_copy(update=changes)
+        return doubled(name) if run else name
+
+    @property
+    def is_own_study(self) -> bool:
+        """It answers to no paper: it cites none, quotes no table of its own, and is no proxy for one."""
+        return not (
+            self.citation
+            or self.proxy
+            or (self.source / "published.csv").is_file()
+            or any(row.published for _, table in self.contents().values() for row in table.rows)
+            or any(claim.proxy or claim.published_effect is not None for claim in self.claims)
+        )
 
     def contents(self) -> dict[str, tuple[str, Table]]:
         """Each exhibit's key and definition, by its name as a target: `table6`, `table-mine`, `figure2`."""
@@ -284,5 +327,32 @@ class Paper(Definition):
         }
 
     def exhibits(self) -> dict[str, list[Need]]:
-        """What each target needs."""
-        return {name: table.needs() for name, (_, table) in self.contents().items()}
+        """What each target needs: the tables and figures, and then the claims."""
+        shown = {name: table.needs() for name, (_, table) in self.contents().items()}
+        return shown | ({CLAIMS: self._claims_needs()} if self.claims else {})
+
+    def _measured_sides(self) -> Iterator[tuple[bool, Side, Measure]]:
+        """Each side that is a run, after whether training sets it apart from the other side."""
+        for claim in self.claims:
+            for higher, lower, metric in claim.comparisons():
+                for side in (side for side in (higher, lower) if side.run):
+                    trained_apart = higher.run != lower.run and not claim.fixed_weights
+                    yield trained_apart, side, Measure.named(side.metric or metric)
+
+    def _claims_needs(self) -> list[Need]:
+        """The runs that are compared and, unless this is one's own study, their controls and doubled runs."""
+        needs, checked = [], not self.is_own_study
+        for trained_apart, side, measure in self._measured_sides():
+            run, scorer = str(side.run), measure.scorer(side.scorer)
+            needs.append(Need(run, run, scorer))
+            if checked and scorer != "size":
+                if control := self.runs[run].control:
+                    needs.append(Need(run, control))
+                if trained_apart and measure.kind not in TIME_MEASURES:
+                    needs.append(Need(run, doubled(run), scorer))
+        return list(dict.fromkeys(needs))
+
+
+def doubled(run: str) -> str:
+    """The name of a run's twin on a schedule twice as long, which shows whether a difference has settled."""
+    return f"{run}-doubled"

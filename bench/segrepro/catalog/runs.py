@@ -145,7 +145,7 @@ class Resolver:
         if recipe_name := _recipe_name(run, model):
             base = self._catalog.recipe(recipe_name, self._profile, where, self._source)
             fields = sorting.over_recipe(sorting.over_recipe(base.model_dump(), own), self._settings)
-            recipe = validated(Recipe, fields, origin)
+            recipe = validated(Recipe, fields, origin).stretched(run.schedule_factor)
         crops_proposals = recipe is not None and recipe.regions == "proposals"
         if crops_proposals and proposals is None:
             raise InputError(
@@ -185,6 +185,7 @@ class Resolver:
                 recipe=model.part_recipes.get(key),
                 set=run.set,
                 profiles=run.profiles,
+                schedule_factor=1 if part.proposes else run.schedule_factor,
             )
             proposer = next((earlier for earlier in parts.values() if earlier.proposes), None)
             parts[key] = self._resolve(f"{name}.{key}", implied, part, where, proposer)

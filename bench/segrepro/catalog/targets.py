@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from segrepro.catalog.catalog import Catalog
-from segrepro.catalog.papers import Need, Paper
+from segrepro.catalog.papers import CLAIMS, Need, Paper
 from segrepro.errors import unknown_name
 
 
@@ -24,11 +24,15 @@ def select(catalog: Catalog, targets: Sequence[str], rows: Sequence[str] = ()) -
     for target in targets or catalog.paper_sources:
         name, exhibit = _parse(target)
         paper = catalog.paper(name)
+        if paper.on_request and not targets:
+            continue
         known = paper.exhibits()
         if exhibit and exhibit.lower() not in map(str.lower, known):
             raise unknown_name("target", target, [f"{name}:{each}" for each in known])
         papers[paper.name] = paper
-        wanted = [each for each in known if not exhibit or each.lower() == exhibit.lower()]
+        # A proxy exists for its verdicts. Other papers run what only their claims need when asked to.
+        whole = [each for each in known if each != CLAIMS or paper.proxy]
+        wanted = [each for each in known if each.lower() == exhibit.lower()] if exhibit else whole
         chosen[paper.name] = list(dict.fromkeys([*chosen.get(paper.name, []), *wanted]))
 
     asked = {name: {each: papers[name].exhibits()[each] for each in chosen[name]} for name in papers}

@@ -147,7 +147,8 @@ class _PaperPlan:
         }
 
     def _jobs(self, run: Run, scorers: set[str]) -> dict[str, Any]:
-        seeds = range(run.options.seed, run.options.seed + self._request.seeds)
+        count = min(self._request.seeds, self._paper.runs[run.name].max_seeds or self._request.seeds)
+        seeds = range(run.options.seed, run.options.seed + count)
         planned = [self._planner.train_and_evaluate(run, seed, scorers) for seed in seeds]
         evaluations = {job.key: job for job in planned}  # a ready model is the same under every seed
         chains = [with_upstream(self._planner.jobs, [key]) for key in evaluations]
