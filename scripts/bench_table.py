@@ -6,7 +6,8 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from segrepro.markup import Markdown, escape_markdown, markdown_table
+from segrepro.markup import Markdown, escape_markdown
+from segrepro.table import Table
 
 Row = dict[str, Any]
 """A benchmark's `extra_info`, and whether it `passed`."""
@@ -33,9 +34,9 @@ def render(rows: dict[str, Row]) -> str:
     ordered = sorted(rows.items(), key=_place)
     machines = list(dict.fromkeys(filter(None, (_machine(row) for _, row in ordered))))
     letters = dict(zip(machines, ascii_uppercase, strict=False))
-    table = markdown_table(
+    table = Table(
         _HEADER, [[*_cells(test, row), letters.get(_machine(row))] for test, row in ordered]
-    )
+    ).markdown()
     legend = "\n".join(f"- {letter}: {escape_markdown(machine)}" for machine, letter in letters.items())
     on_gpu = any(row.get("device") == "cuda" for row in rows.values())
     # Padding would stretch every line to the longest note.

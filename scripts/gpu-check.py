@@ -19,7 +19,7 @@ sys.path.insert(1, str(ROOT / "bench"))  # The project itself need not be instal
 
 from bench_table import NO_GPU, read_rows, render  # noqa: E402
 
-from segrepro.markup import markdown_table  # noqa: E402
+from segrepro.table import Table  # noqa: E402
 
 GRACE_SECONDS = 10
 """For an interrupted part to write what it has. It counts towards the part's time."""
@@ -91,7 +91,7 @@ def report(out: Path, gpu: str, outcomes: list[tuple[str, str, int, str]]) -> st
     sections = [
         "# GPU check",
         f"Measured on {gpu}." if gpu else rehearsal,
-        markdown_table(("Part", "Outcome", "Seconds", "Log"), outcomes),
+        Table(("Part", "Outcome", "Seconds", "Log"), outcomes).markdown(),
         "## Against peers",
         render(rows) if rows else "Nothing was measured.",
         "## Throughput",

@@ -7,16 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from segrepro.markup import (
-    Markdown,
-    csv_text,
-    escape_csv,
-    escape_latex,
-    escape_markdown,
-    markdown_code,
-    markdown_table,
-    unescape_csv,
-)
+from segrepro.markup import Markdown, escape_csv, escape_latex, escape_markdown, markdown_code, unescape_csv
+from segrepro.table import Table
 
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 AWKWARD = st.text("ab1 \\`*_[]()<>|~$&#;!-+=.'\",%@").map(lambda text: " ".join(text.split())).filter(bool)
@@ -28,8 +20,11 @@ def rendered(markdown):
 
 @pytest.mark.parametrize("name", ["<b>", "a|b", "50%", "=1+1", "*x*", "_x_", "&lt;", "[a](b)", "a\\"])
 def test_a_name_stays_one_cell_of_text(name):
-    page = rendered(markdown_table(["class", "IoU"], [[name, -1.5]]))
-    assert f'<td>{html.escape(name)}</td>\n<td style="text-align:right">-1.5</td>' in page
+    page = rendered(Table(["class", "IoU"], [[name, -1.5]]).markdown())
+    assert (
+        f'<td style="text-align:left">{html.escape(name)}</td>\n<td style="text-align:right">-1.5</td>'
+        in page
+    )
 
 
 @pytest.mark.parametrize("text", ["# a", "- a", "+ a", "1. a", "12) a", "---", "> a", "-", "1.", "- - -"])
@@ -50,7 +45,7 @@ def test_ordinary_names_and_ready_markdown_are_left_alone():
 
 
 def test_csv_defuses_formulas_and_keeps_numbers():
-    text = csv_text(["a", "b"], [["=1+1", -1.5], ["-2e-3", "@x"], [None, "a,b"], ["-1+2", " =a"]])
+    text = Table(["a", "b"], [["=1+1", -1.5], ["-2e-3", "@x"], [None, "a,b"], ["-1+2", " =a"]]).csv()
     assert list(csv.reader(io.StringIO(text)))[1:] == [
         ["'=1+1", "-1.5"],
         ["-2e-3", "'@x"],

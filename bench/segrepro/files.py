@@ -29,7 +29,11 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}{PARTIAL_SUFFIX}")
     try:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         yield draft
+        # Some writers, such as safetensors, put a private file in the draft's place.
+        draft.chmod(usual_mode)
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(path)

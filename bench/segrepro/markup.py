@@ -1,11 +1,8 @@
 """Users' text, such as class names, stays text in Markdown, LaTeX and CSV. For HTML, use `html.escape`."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Sequence
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 # An underscore inside a word, and an ampersand that starts no entity, mean nothing to Markdown.
@@ -44,7 +41,7 @@ def escape_markdown(value: object) -> Markdown:
     """One line of Markdown that renders as `value`."""
     if isinstance(value, Markdown):
         return value
-    text = _MARKDOWN_INLINE.sub(r"\\\g<0>", _one_line(value))
+    text = _MARKDOWN_INLINE.sub(r"\\\g<0>", one_line(value))
     marker = _MARKDOWN_BLOCK.search(text)
     if marker and (marker.start() == 0 or text[: marker.start()].isdecimal()):
         text = f"{text[: marker.start()]}\\{text[marker.start() :]}"
@@ -53,14 +50,14 @@ def escape_markdown(value: object) -> Markdown:
 
 def markdown_code(value: object) -> Markdown:
     """A code span, for use outside tables."""
-    text = _one_line(value)
+    text = one_line(value)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text else ""
     return Markdown(f"{fence}{padding}{text}{padding}{fence}")
 
 
 def escape_latex(value: object) -> str:
-    return _one_line(value).translate(_LATEX)
+    return one_line(value).translate(_LATEX)
 
 
 def escape_csv(value: object) -> str:
@@ -74,37 +71,9 @@ def unescape_csv(text: str) -> str:
     return text[1:] if text.startswith("'") and _is_formula(text.lstrip("'")) else text
 
 
-def markdown_table(
-    header: Sequence[object], rows: Iterable[Sequence[object]], labels: int | None = None
-) -> str:
-    """A pipe table with no final newline, padded to read well as plain text. None is an empty cell.
-
-    Columns of numbers are right-aligned or, given `labels`, all but that many at the left.
-    """
-    lines = [[escape_markdown(cell) for cell in row] for row in [header, *rows]]
-    columns: list[list[str]] = []
-    for title, *cells in zip(*lines, strict=True):
-        width = max(3, *map(len, [title, *cells]))
-        numeric = any(cells) and all(cell in ("", "n/a") or _NUMBER.fullmatch(cell) for cell in cells)
-        if labels is not None:
-            numeric = len(columns) >= labels
-        pad, rule = (str.rjust, "-" * (width - 1) + ":") if numeric else (str.ljust, "-" * width)
-        columns.append([pad(cell, width) for cell in [title, rule, *cells]])
-    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
-
-
-def csv_text(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """A whole CSV file. None is an empty cell."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [escape_csv(cell).replace("\r", "\n") for cell in row] for row in [header, *rows]
-    )
-    return text.getvalue()
-
-
 def _is_formula(text: str) -> bool:
-    return text.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(text)
+    return text.lstrip().startswith(_FORMULA_STARTS) and not NUMBER.fullmatch(text)
 
 
-def _one_line(value: object) -> str:
+def one_line(value: object) -> str:
     return "" if value is None else " ".join(str(value).split())

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gate_files import as_csv, cell, failures, gate, timed
-from segrepro.markup import csv_text
+from segrepro.table import Table
 
 CELLS = [
     cell(53.444236, 51.102937, row="=1+1"),
@@ -77,9 +77,9 @@ def test_an_unusable_baseline_names_the_cause(tmp_path, baseline, cause):
 
 def test_a_profile_reads_alike_from_csv_and_json(tmp_path):
     row = timed([0.01, 0.0101, 0.0102], [0.001, 0.001])
-    text = csv_text(
+    text = Table(
         list(row), [[json.dumps(each) if isinstance(each, dict) else each for each in row.values()]]
-    )
+    ).csv()
     assert [finding.verdict for finding in gate(tmp_path, [row], text).findings] == ["passed"] * 5
     assert "cut short" in gate(tmp_path, [row], text.replace("0.0102]}", "0.01")).failures[0].reason
 

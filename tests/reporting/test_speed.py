@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from handmade_store import Study, counts, read_csv, training
 from segrepro.cli.main import main
 from segrepro.errors import InputError
+from segrepro.outputs import Outputs
 from segrepro.profiling.rows import Row
 from segrepro.reporting.profile import tables as speed
 from segrepro.reporting.profile.accuracy import by_protocol, stored_scores
@@ -146,8 +147,7 @@ def test_files_keep_names_as_text_and_say_what_broke(study):
         row("=a|$b", latency_ms=2, forward_images_per_second=500, samples={"forward": [0.002]}),
         row("=a|$b", batch_size=8, status="out of memory at batch 8"),
     ]
-    study.out.mkdir()
-    (study.out / "profile-accuracy.png").write_text("of an earlier profile")
+    Outputs(study.out).write({"profile-accuracy.png": "of an earlier profile"})
     speed.write_profile(rows, study.store, study.out)
     assert [Row(**each) for each in json.loads(study.text("profile.json"))] == rows
     first, _ = read_csv(study.out / "profile.csv")

@@ -6,8 +6,8 @@ from statistics import fmean, stdev
 import numpy as np
 
 from segrepro.gate.check import check
-from segrepro.markup import csv_text
 from segrepro.reporting.paper.cells import COLUMNS
+from segrepro.table import Table
 
 
 def cell(*seeds, row="FCN+", column="mIU", trained="here", **fields):
@@ -29,7 +29,7 @@ def cell(*seeds, row="FCN+", column="mIU", trained="here", **fields):
 
 
 def as_csv(cells):
-    return csv_text(COLUMNS, [[each.get(name) for name in COLUMNS] for each in cells])
+    return Table(COLUMNS, [[each.get(name) for name in COLUMNS] for each in cells]).csv()
 
 
 def timed(seconds, reference, /, **fields):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from segrepro.errors import InputError
 from segrepro.files import read_text, write_text
+from segrepro.formatting import counted
 from segrepro.gate.accuracy import Spread
 from segrepro.gate.check import require_sound
 from segrepro.gate.entries import Entry
 from segrepro.gate.inputs import read_results
 from segrepro.gate.speed import was_busy
-from segrepro.reporting.wording import counted
 
 _WIDE_POINTS = 5
 

@@ -6,10 +6,11 @@ from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
+from segrepro.formatting import counted
 from segrepro.gate.check import Gate
 from segrepro.gate.entries import EXIT_CODES, Finding
-from segrepro.markup import escape_markdown, markdown_table
-from segrepro.reporting.wording import counted
+from segrepro.markup import escape_markdown
+from segrepro.table import Table
 
 MOST_LISTED = 50
 """In one table of the summary. A comment on a pull request has a length limit."""
@@ -91,7 +92,7 @@ def _rules(passed: list[Finding]) -> str:
     for (kind, reason), findings in rules.items():
         allowed = [each.tolerance for each in findings if each.tolerance is not None and kind != "size"]
         rows.append((kind, reason, len(findings), _number(max(allowed, default=None))))
-    return markdown_table(("Kind", "Rule", "Results", "Widest change allowed"), rows)
+    return Table(("Kind", "Rule", "Results", "Widest change allowed"), rows).markdown()
 
 
 def _table(findings: list[Finding]) -> str:
@@ -99,7 +100,7 @@ def _table(findings: list[Finding]) -> str:
         (each.name, *map(_number, (each.baseline, each.value, each.tolerance)), each.verdict, each.reason)
         for each in findings[:MOST_LISTED]
     ]
-    table = markdown_table(("Result", "Baseline", "Now", "Allowed change", "Verdict", "Why"), rows)
+    table = Table(("Result", "Baseline", "Now", "Allowed change", "Verdict", "Why"), rows).markdown()
     rest = len(findings) - MOST_LISTED
     return f"{table}\n\nAnd {rest:,} more, which `--json` and `--junit` list." if rest > 0 else table
 

@@ -1,11 +1,8 @@
 """An inventory and a check's findings, as text for the terminal."""
 
-from collections.abc import Sequence
-
-from tabulate import tabulate
-
 from segrepro.readers.check import Findings, SplitContents
 from segrepro.readers.inventory import Holding
+from segrepro.table import Table
 
 
 def describe_inventory(holdings: list[Holding]) -> str:
@@ -13,7 +10,9 @@ def describe_inventory(holdings: list[Holding]) -> str:
         (holding.name, holding.status, holding.classes or "", *_split_sizes(holding), holding.root or "")
         for holding in holdings
     ]
-    table = _table(rows, ["dataset", "status", "classes", "train", "val", "test", "folder"], range(2, 6))
+    table = Table(["dataset", "status", "classes", "train", "val", "test", "folder"], rows).text(
+        borders=False
+    )
     return "\n\n".join(
         [table, *(holding.problem or "" for holding in holdings if holding.status == "faulty")]
     )
@@ -50,7 +49,7 @@ def _frequencies(classes: list[str], splits: dict[str, SplitContents]) -> str:
             [*(f"{n:,}" for n in split.class_images), ""],
         ]
         headers += [f"{name} pixels", "images"]
-    return _table(list(zip(*columns, strict=True)), headers, range(1, len(headers)))
+    return Table(headers, zip(*columns, strict=True), labels=1).text(borders=False)
 
 
 def _percent(share: float) -> str:
@@ -64,8 +63,3 @@ def _split_sizes(holding: Holding) -> list[str]:
 
 def _fraction(present: int, expected: int) -> str:
     return f"{present:,}" if present == expected else f"{present:,} of {expected:,}"
-
-
-def _table(rows: Sequence[tuple[object, ...]], headers: list[str], numeric: range) -> str:
-    alignments = ["right" if column in numeric else "left" for column in range(len(headers))]
-    return tabulate(rows, headers, disable_numparse=True, colalign=alignments)

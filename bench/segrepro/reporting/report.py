@@ -11,6 +11,7 @@ from typing import Any
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.papers import Figure, Paper
 from segrepro.errors import InputError
+from segrepro.outputs import Outputs
 from segrepro.progress import duration
 from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
@@ -76,6 +77,17 @@ class Summary:
             "cells": [cell.record() for cell in self.cells],
             "claims": claims,
         }
+
+
+def guard_reports(catalog: Catalog, store: Store, papers: Sequence[Paper], profile: str, out: Path) -> None:
+    """Refuse, before any work, a folder in which `write_reports` would replace a file of the user's."""
+    names = ["README.md", "results.csv", "index.html"]
+    for paper in _with_other_papers(papers, Outcomes(catalog, store, profile), ReportFolder(out)):
+        names += ["claims.csv", "claims.png"] if paper.claims else []
+        for name, (_, table) in paper.contents().items():
+            suffixes = ("md", "csv", "png" if isinstance(table, Figure) else "tex")
+            names += [f"{paper.name}/{name}.{suffix}" for suffix in suffixes]
+    Outputs(out, names)
 
 
 def write_reports(

@@ -30,10 +30,6 @@ def about_profile(profile: str, *, reproduces: bool, generated: bool) -> str:
     return f"Stand-in: the demo profile trains narrow networks briefly{data}. {text}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def grouped(pairs: Iterable[tuple[str, str]], everyone: str = "") -> list[tuple[str, list[str]]]:
     """From (who, what) pairs, each set of subjects once, with what is true of just that set.
 

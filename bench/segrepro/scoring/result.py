@@ -1,18 +1,18 @@
 """An evaluation's scores: as an object for Python, as JSON, and as text."""
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from segrepro.markup import Markdown, markdown_table
+from segrepro.formatting import nan_to_none, percent, span
 from segrepro.metrics.intervals import all_intervals
 from segrepro.metrics.scores import METRICS, PREDICTED, TRUE, summarise
 from segrepro.scoring.diagnostics import VOID_CLASS, hints
 from segrepro.store.results import Evaluation, Protocol
+from segrepro.table import Table
 
 MOST_PRINTED_CLASSES = 200
 
@@ -88,8 +88,8 @@ def result(evaluation: Evaluation) -> Result:
             ClassScore(
                 index,
                 name,
-                known(iou[index]),
-                known(accuracy[index]),
+                nan_to_none(iou[index]),
+                nan_to_none(accuracy[index]),
                 totals[index][TRUE],
                 totals[index][PREDICTED],
             )
@@ -106,12 +106,13 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
     scores = result(evaluation)
     intervals = scores.intervals if scores.per_class else {}
     return {
-        **{metric: known(getattr(scores, metric)) for metric in METRICS | intervals},
-        "intervals": {metric: [*map(known, bounds)] for metric, bounds in intervals.items()},
+        **{metric: nan_to_none(getattr(scores, metric)) for metric in METRICS | intervals},
+        "intervals": {metric: [*map(nan_to_none, bounds)] for metric, bounds in intervals.items()},
         "images": scores.images,
         "classes_averaged": scores.classes_averaged,
         "per_class": [
-            vars(row) | dict(zip(("low", "high"), map(known, scores.class_intervals[row.index]), strict=True))
+            vars(row)
+            | dict(zip(("low", "high"), map(nan_to_none, scores.class_intervals[row.index]), strict=True))
             for row in scores.per_class
         ],
         "protocol": scores.protocol.model_dump(mode="json"),
@@ -128,7 +129,7 @@ def describe(evaluation: Evaluation) -> str:
     classes = f"--json and --out give the scores of all {len(shown):,} classes."
     if len(shown) <= MOST_PRINTED_CLASSES:
         rows = [(row.name, percent(row.iou), percent(row.accuracy)) for row in shown]
-        classes = terminal_table(("Class", "IoU", "Accuracy"), rows)
+        classes = Table(("Class", "IoU", "Accuracy"), rows).text()
     return "\n\n".join(
         [classes, overall_table(scores), conditions(scores), *(f"Hint: {hint}" for hint in scores.hints)]
     )
@@ -140,16 +141,11 @@ def overall_table(scores: Result) -> str:
         (names[metric], percent(getattr(scores, metric)), span(*bounds))
         for metric, bounds in scores.intervals.items()
     ]
-    return markdown_table(("Metric", "Score", "95% interval"), rows)
+    return Table(("Metric", "Score", "95% interval"), rows).markdown()
 
 
 def conditions(scores: Result) -> str:
     return f"Protocol: {scores.protocol}. mIU averages {scores.classes_averaged} classes."
-
-
-def terminal_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table whose text is shown as it is, since a terminal renders no Markdown."""
-    return markdown_table(header, ([Markdown(" ".join(cell.split())) for cell in row] for row in rows))
 
 
 def scored_counts(evaluation: Evaluation, scorer: str = "plain") -> np.ndarray:
@@ -165,15 +161,3 @@ def scored_counts(evaluation: Evaluation, scorer: str = "plain") -> np.ndarray:
 def by_class(evaluation: Evaluation, rows: np.ndarray, fill: float = math.nan) -> np.ndarray:
     """Rows for the classes scored, as rows for every class."""
     return np.insert(rows, evaluation.arrays.get(VOID_CLASS, np.zeros(0, int)), fill, axis=0)
-
-
-def known(value: float) -> float | None:
-    return None if math.isnan(value) else float(value)
-
-
-def percent(value: float | None, sign: str = "") -> str:
-    return "n/a" if value is None or math.isnan(value) else f"{value:{sign}.2f}"
-
-
-def span(low: float | None, high: float | None, sign: str = "") -> str:
-    return "n/a" if percent(low) == "n/a" else f"{percent(low, sign)} to {percent(high, sign)}"

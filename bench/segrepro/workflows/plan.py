@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tabulate import tabulate
-
 from segrepro.catalog.targets import select
 from segrepro.execution.execute import pending
 from segrepro.planning.bindings import Request, make_plan
 from segrepro.planning.estimate import Estimator
 from segrepro.progress import duration
+from segrepro.table import Table
 
 
 def outlook(request: Request, names: Sequence[str], rows: Sequence[str], device: str) -> dict[str, Any]:
@@ -70,9 +69,9 @@ def describe(plan: dict[str, Any]) -> str:
         basis = "at the speed of this store's finished jobs" if plan["calibrated"] else "at an assumed speed"
         total += f": about {duration(plan['seconds'])} on one device, {basis}"
     sections = [
-        tabulate(rows, ["Target", "Row", "Run", "State", "Note"], disable_numparse=bool(rows)),
+        Table(["Target", "Row", "Run", "State", "Note"], rows).text(borders=False),
         "\n".join(f"[{number}] {lack}" for number, lack in enumerate(lacks, start=1)),
-        tabulate(jobs, ["Job", "", "Key", "State", "Estimate"], disable_numparse=True) if jobs else "",
+        Table(["Job", "", "Key", "State", "Estimate"], jobs).text(borders=False) if jobs else "",
         f"{total}.",
     ]
     return "\n\n".join(filter(None, sections))

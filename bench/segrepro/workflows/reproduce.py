@@ -10,7 +10,7 @@ from segrepro.execution.damage import remove_abandoned_drafts
 from segrepro.execution.execute import execute, prepared
 from segrepro.execution.run_job import Resources, noticing_full_disk
 from segrepro.planning.bindings import Plan, Request, make_plan
-from segrepro.reporting.report import Summary, write_reports
+from segrepro.reporting.report import Summary, guard_reports, write_reports
 from segrepro.store.locks import locked
 from segrepro.store.results import Binding
 from segrepro.store.store import Store
@@ -28,6 +28,8 @@ def reproduce(
     request: Request, names: Sequence[str], rows: Sequence[str], resources: Resources, out: Path
 ) -> Reproduction:
     targets = select(request.catalog, names, rows)
+    papers = [target.paper for target in targets]
+    guard_reports(request.catalog, request.store, papers, request.profile, out)
     plan = make_plan(request, targets)
     if plan.missing and not _anything_can_run(plan, targets):
         raise MissingDataError(f"Nothing that was asked for can run.\n{plan.explain_missing()}")
@@ -36,7 +38,6 @@ def reproduce(
             if not _would_hide_a_result(binding, request.store):
                 request.store.bind(binding)
         failures = execute(plan.jobs, request.store, resources)
-        papers = [target.paper for target in targets]
         # One at a time, so that a report from before another command finished never replaces a later one.
         with noticing_full_disk(out), locked(request.store.root / "reports.lock"):
             remove_abandoned_drafts(out, "", "*/")

@@ -6,12 +6,12 @@ from statistics import stdev
 from typing import Any, Literal
 
 from segrepro.catalog.papers import SIZE_MEASURES, Measure
-from segrepro.markup import csv_text
 from segrepro.reporting.outcomes import Absent, Outcome, Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.layout import Layout, Slot
 from segrepro.reporting.paper.measures import TIME_MEASURES, Reading, read, read_class
 from segrepro.reporting.server import server_scores
+from segrepro.table import Table
 
 Status = Literal["measured", "stand-in", "quoted", "missing", "failed", "awaiting-server"]
 
@@ -130,7 +130,7 @@ def fill(layout: Layout, outcomes: Outcomes, bootstrap: Bootstrap) -> Exhibit:
 
 
 def cells_csv(cells: Iterable[Cell]) -> str:
-    return csv_text(COLUMNS, [list(cell.record().values()) for cell in cells])
+    return Table(COLUMNS, [list(cell.record().values()) for cell in cells]).csv()
 
 
 def _block(layout: Layout, slots: list[Slot], outcomes: Outcomes, bootstrap: Bootstrap) -> Block:

@@ -8,11 +8,12 @@ from typing import Literal
 from segrepro.catalog.catalog import is_path_parameter
 from segrepro.catalog.papers import Claim, Measure, Paper, Side
 from segrepro.catalog.settings import RunOptions
+from segrepro.formatting import counted
 from segrepro.metrics.scores import METRICS
 from segrepro.reporting.outcomes import Absent, Outcome, Outcomes, without_paths
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.measures import Reading, read
-from segrepro.reporting.wording import counted, grouped
+from segrepro.reporting.wording import grouped
 
 Finding = Literal["supported", "contradicted", "inconclusive", "not tested"]
 

@@ -7,9 +7,10 @@ from segrepro.catalog.papers import Figure
 from segrepro.reporting.outcomes import Outcome
 from segrepro.reporting.paper.cells import Exhibit, Line
 from segrepro.reporting.paper.tables import KEY, grids
-from segrepro.reporting.render.document import Grid, Node, Paragraph, Picture, notes
+from segrepro.reporting.render.document import Node, Paragraph, Picture, notes
 from segrepro.reporting.server import archive
 from segrepro.reporting.wording import CHANGED_SETTINGS, DEPARTURES, grouped
+from segrepro.table import Table, Text
 
 _EVERY_ROW = "Every row"
 _ASSUMED = (
@@ -53,9 +54,13 @@ def annotated(exhibit: Exhibit, picture: Picture | None) -> list[Node]:
     opening: list[Node] = [picture] if picture else []
     if isinstance(table, Figure) and not picture and exhibit.has_results:
         opening = [Paragraph("The store holds nothing to draw this from. Exported runs keep no images.")]
-    grid_count = sum(isinstance(node, Grid) for node in shown)
+    grid_count = sum(isinstance(node, Table) for node in shown)
     marked = any(
-        cell.mark for node in shown if isinstance(node, Grid) for row in node.rows for cell in row.cells
+        isinstance(cell, Text) and cell.mark
+        for node in shown
+        if isinstance(node, Table)
+        for row in node.rows
+        for cell in row
     )
     named = [(_name(exhibit, line), line) for line in exhibit.lines()]
     readings = [(name, cell.reading) for name, line in named for cell in line.cells.values() if cell.reading]

@@ -8,7 +8,6 @@ import numpy as np
 
 from segrepro.catalog.papers import Figure
 from segrepro.files import digest, file_digest
-from segrepro.markup import csv_text
 from segrepro.metrics.scores import measure
 from segrepro.reporting.outcomes import Outcome
 from segrepro.reporting.paper.cells import Block, Exhibit, Line, cells_csv
@@ -16,6 +15,7 @@ from segrepro.reporting.paper.panels import Example, Gallery, Panel, Sheet, Surf
 from segrepro.reporting.paper.sweep import Sweep
 from segrepro.reporting.render.document import Picture
 from segrepro.reporting.render.folder import ReportFolder
+from segrepro.table import Table
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _surfaces(exhibit: Exhibit) -> _Plotted:
             numbers += [sweep.precision[place], sweep.recall[place], sweep.miou[place], sweep.baseline]
             rows.append([dataset, line.label, *map(_number, numbers), _status(run)])
     header = ["dataset", "row", "removed", "added", "precision", "recall", "mIU", "baseline_mIU", "status"]
-    return _Plotted(surfaces, csv_text(header, rows))
+    return _Plotted(surfaces, Table(header, rows).csv())
 
 
 def _bars(exhibit: Exhibit) -> _Plotted:
@@ -106,7 +106,7 @@ def _galleries(exhibit: Exhibit) -> _Plotted:
         if examples:
             galleries.append(Gallery([*(line.label for line, _ in shown), "Truth"], first.classes, examples))
             files.append(shown[0][1].folders[0] / "evaluation.json")
-    return _Plotted(galleries, csv_text(["dataset", "image", "row", "pAcc", "status"], rows), tuple(files))
+    return _Plotted(galleries, Table(["dataset", "image", "row", "pAcc", "status"], rows).csv(), tuple(files))
 
 
 def _sheets(exhibit: Exhibit) -> _Plotted:
@@ -121,7 +121,7 @@ def _sheets(exhibit: Exhibit) -> _Plotted:
                 [first.protocol.dataset, first.ids[number], line.label, _status(run)] for number in numbers
             ]
     files = tuple(picture for sheet in sheets for picture in sheet.pictures)
-    return _Plotted(sheets, csv_text(["dataset", "image", "row", "status"], rows), files)
+    return _Plotted(sheets, Table(["dataset", "image", "row", "status"], rows).csv(), files)
 
 
 def _numbers_of(folder: Path, kind: str) -> list[int]:

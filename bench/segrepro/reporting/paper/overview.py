@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import get_args
 
 from segrepro.catalog.papers import Paper
-from segrepro.markup import csv_text
 from segrepro.reporting.paper.cells import Exhibit
 from segrepro.reporting.paper.claims import Finding, Verdict
 from segrepro.reporting.paper.exhibits import finished_runs
-from segrepro.reporting.render.document import Banner, Heading, Node, Paragraph, Text, notes, plain_grid
+from segrepro.reporting.render.document import Banner, Heading, Node, Paragraph, notes
 from segrepro.reporting.wording import about_profile, grouped
+from segrepro.table import Table, Text
 
 _HOW_JUDGED = (
     "A claim is supported or contradicted only when its 95% interval over images, and over seeds where "
@@ -52,20 +52,20 @@ def tally(reports: Sequence[PaperReport]) -> list[Node]:
         for report in reports
         if (found := Counter(verdict.finding for verdict in report.verdicts))
     ]
-    return [plain_grid(["Claims of", *findings], rows, labels=1)] if rows else []
+    return [Table(["Claims of", *findings], rows, labels=1)] if rows else []
 
 
 def overview(report: PaperReport, drawn: Container[str]) -> list[Node]:
     """`drawn` holds the paths of the exhibits that have a picture."""
     paper = report.paper
-    contents: list[list[str | Text]] = [
+    contents = [
         [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit, drawn)]
         for exhibit in report.exhibits
     ]
     return [
         Heading(2, paper.title or paper.name),
         *([Paragraph(paper.citation)] if paper.citation else []),
-        *([plain_grid(["Contents", "Cells"], contents, labels=2)] if contents else []),
+        *([Table(["Contents", "Cells"], contents, labels=2)] if contents else []),
         *_claims(report.verdicts),
         *notes("Errata that concern no one table", [("", paper.errata)]),
     ]
@@ -86,9 +86,9 @@ def claims_csv(verdicts: Sequence[Verdict]) -> str:
         for each in verdicts
         for one in each.comparisons
     ]
-    return csv_text(
+    return Table(
         ["paper", "section", "claim", "verdict", "comparison", "finding", "evidence", "basis"], rows
-    )
+    ).csv()
 
 
 def _state(exhibit: Exhibit, drawn: Container[str]) -> str:
@@ -103,7 +103,7 @@ def _state(exhibit: Exhibit, drawn: Container[str]) -> str:
 def _claims(verdicts: Sequence[Verdict]) -> list[Node]:
     if not verdicts:
         return []
-    tested: list[list[str | Text]] = [
+    tested = [
         [_stated(verdict), Text(verdict.finding, "best"), verdict.evidence, verdict.basis]
         for verdict in verdicts
         if verdict.finding != "not tested"
@@ -114,7 +114,7 @@ def _claims(verdicts: Sequence[Verdict]) -> list[Node]:
         if verdict.finding == "not tested" and (reason := verdict.evidence)
     ]
     table: list[Node] = [
-        plain_grid(["Claim", "Verdict", "Evidence", "Rests on"], tested, labels=4),
+        Table(["Claim", "Verdict", "Evidence", "Rests on"], tested, labels=4),
         Paragraph(_HOW_JUDGED),
     ]
     return [Heading(3, "Claims"), *(table if tested else []), *notes("Not tested", grouped(untested))]

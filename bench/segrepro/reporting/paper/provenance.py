@@ -8,9 +8,10 @@ from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError
 from segrepro.progress import duration
 from segrepro.reporting.outcomes import Outcome, without_paths
-from segrepro.reporting.render.document import Node, notes, plain_grid
+from segrepro.reporting.render.document import Node, notes
 from segrepro.reporting.wording import grouped
 from segrepro.store.results import JobRecord
+from segrepro.table import Table
 
 _OWN_COPY = "The files were the user's own copy: nothing here proves that it matches the official release."
 
@@ -28,7 +29,7 @@ class Provenance:
         setups = [(run.run, _setup(record)) for run in runs for record in run.jobs]
         commands = list(dict.fromkeys(run.binding.command for run in runs if run.binding.command))
         return [
-            plain_grid(header, map(_row, runs), labels=3),
+            Table(header, map(_row, runs), labels=3),
             *notes("Hardware and software", grouped(setups, "Every run")),
             *notes("Commands", [("", commands)], code=True),
             *notes("Data", [("", self._data(runs))]),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from segrepro.catalog.papers import SIZE_MEASURES, Measure
 from segrepro.reporting.paper.cells import Block, Cell, Exhibit, Line
 from segrepro.reporting.paper.measures import TIME_MEASURES
-from segrepro.reporting.render.document import Grid, GridRow, Mark, Text
+from segrepro.table import Mark, Table, Text
 
 KEY = (
     "The best value in a column is bold and the second best underlined. Published values are ranked among "
@@ -18,11 +18,11 @@ _Tier = tuple[str, dict[str, Text]]
 """One printed line of a row: what it shows, and its text by column."""
 
 
-def grids(exhibit: Exhibit) -> list[Grid]:
+def grids(exhibit: Exhibit) -> list[Table]:
     return [grid for block in exhibit.blocks for grid in _block_grids(exhibit, block) if grid.rows]
 
 
-def _block_grids(exhibit: Exhibit, block: Block) -> list[Grid]:
+def _block_grids(exhibit: Exhibit, block: Block) -> list[Table]:
     cells = [cell for line in block.lines for cell in line.cells.values()]
     ours = _rank(
         (
@@ -121,24 +121,21 @@ def _difference(cell: Cell) -> str:
     return f"{cell.difference:+{cell.reading.spec}}" if cell.reading and cell.difference is not None else ""
 
 
-def _grid(block: Block, lines: list[tuple[Line, list[_Tier]]], caption: str) -> Grid:
+def _grid(block: Block, lines: list[tuple[Line, list[_Tier]]], caption: str) -> Table:
     shown = [(line, kept) for line, tiers in lines if (kept := [tier for tier in tiers if tier[1]])]
     used = {column for _, tiers in shown for _, texts in tiers for column in texts}
     columns = [column for column in block.columns if column in used]
     if len(columns) == 1:
         return _one_column_grid(columns[0], shown, caption)
     rows = [
-        GridRow(
-            [Text("" if position else line.label), Text(name), *(texts.get(c, Text("")) for c in columns)],
-            minor=position > 0,
-        )
+        ["" if position else line.label, name, *map(texts.get, columns)]
         for line, tiers in shown
         for position, (name, texts) in enumerate(tiers)
     ]
-    return Grid(["Method", "Source", *columns], rows, caption, labels=2)
+    return Table(["Method", "Source", *columns], rows, 2, caption)
 
 
-def _one_column_grid(column: str, shown: list[tuple[Line, list[_Tier]]], caption: str) -> Grid:
+def _one_column_grid(column: str, shown: list[tuple[Line, list[_Tier]]], caption: str) -> Table:
     """With room to spare, a row's tiers go side by side."""
     sourced = []
     for line, tiers in shown:
@@ -155,10 +152,5 @@ def _one_column_grid(column: str, shown: list[tuple[Line, list[_Tier]]], caption
     names = sorted(
         dict.fromkeys(name for *_, texts in sourced for name in texts), key=lambda name: order.get(name, 2)
     )
-    rows = [
-        GridRow([Text(line.label), Text(source), *(texts.get(name, Text("")) for name in names)])
-        for line, source, texts in sourced
-    ]
-    return Grid(
-        ["Method", "Source", *([column] if names == ["published"] else names)], rows, caption, labels=2
-    )
+    rows = [[line.label, source, *map(texts.get, names)] for line, source, texts in sourced]
+    return Table(["Method", "Source", *([column] if names == ["published"] else names)], rows, 2, caption)

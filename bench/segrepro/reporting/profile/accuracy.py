@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segrepro.markup import csv_text
 from segrepro.metrics.intervals import interval
 from segrepro.metrics.scores import summarise
 from segrepro.profiling.rows import Row
 from segrepro.store.results import Protocol
 from segrepro.store.store import Store
+from segrepro.table import Table
 
 _OPTIONS_THAT_COST_NO_TIME = {"average", "boundary", "max_images", "warp"}
 
@@ -67,7 +67,7 @@ def accuracy_csv(scores: Sequence[Score]) -> str:
         "forward_images_per_second",
         "size_mib",
     ]
-    return csv_text(
+    return Table(
         header,
         (
             [
@@ -77,7 +77,7 @@ def accuracy_csv(scores: Sequence[Score]) -> str:
             ]
             for score in scores
         ),
-    )
+    ).csv()
 
 
 def _conditions(row: Row) -> tuple[object, ...]:

@@ -8,13 +8,14 @@ from statistics import fmean, stdev
 from typing import Any
 
 from segrepro.errors import InputError, NotComparableError
-from segrepro.markup import csv_text, escape_markdown, markdown_table
+from segrepro.markup import escape_markdown
+from segrepro.outputs import Outputs
 from segrepro.progress import duration, say
 from segrepro.reporting.convergence import SHARE_OF_BEST, Convergence, best_score, convergence, in_turn
 from segrepro.reporting.outcomes import Stage
-from segrepro.reporting.render.folder import ReportFolder
 from segrepro.store.results import Point, Training
 from segrepro.store.store import Store
+from segrepro.table import Table
 
 _SEED_SUFFIX = re.compile(r"(.*)-seed\d+")
 
@@ -183,7 +184,7 @@ def table(runs: Sequence[Family], target: float | None) -> str:
     where = f", on {runs[0].device}." if len(devices) == 1 else ". Times on different devices do not compare."
     caption = escape_markdown(f"Training time until the held-out score reaches {goal}{where}")
     rows = ([line[place] for place in used] for line in lines)
-    return f"{caption}\n\n{markdown_table([header[place] for place in used], rows, labels=2)}"
+    return f"{caption}\n\n{Table([header[place] for place in used], rows, labels=2).markdown()}"
 
 
 def write_curves(runs: Sequence[Family], target: float | None, out: Path) -> None:
@@ -205,9 +206,11 @@ def write_curves(runs: Sequence[Family], target: float | None, out: Path) -> Non
         for point in seed.curve
     )
     header = ["run", "data", "device", "seed", "step", "train_seconds", "loss", "score"]
-    folder = ReportFolder(out)
-    folder.write("curves.csv", csv_text(header, points))
-    folder.write("curves.png", curves_plot(runs, target))
-    folder.write(
-        "curves.md", f"# Convergence\n\n{table(runs, target)}\n\n![Score against time](curves.png)\n"
+    page = f"# Convergence\n\n{table(runs, target)}\n\n![Score against time](curves.png)\n"
+    Outputs(out).write(
+        {
+            "curves.csv": Table(header, points).csv(),
+            "curves.png": curves_plot(runs, target),
+            "curves.md": page,
+        }
     )

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from segrepro.errors import InputError
-from segrepro.markup import csv_text, escape_markdown, markdown_table
+from segrepro.markup import escape_markdown
+from segrepro.outputs import Outputs
 from segrepro.profiling.rows import FLOPS_UNIT, OK, Row
 from segrepro.reporting.outcomes import without_paths
 from segrepro.reporting.profile.accuracy import Score, accuracy_csv, stored_scores
-from segrepro.reporting.render.folder import ReportFolder
 from segrepro.reporting.wording import grouped
 from segrepro.store.store import Store
+from segrepro.table import Table
 
 _FEW_SAMPLES = 20
 
@@ -87,7 +88,7 @@ def write_profile(rows: Sequence[Row], store: Store, out: Path) -> None:
     from segrepro.reporting.profile import plots as speed_plots
 
     rows = [row.model_copy(update={"status": without_paths(row.status)}) for row in rows]
-    folder, records, scores = ReportFolder(out), as_json(rows), stored_scores(rows, store)
+    records, scores = as_json(rows), stored_scores(rows, store)
     cells = (
         [
             json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
@@ -95,12 +96,16 @@ def write_profile(rows: Sequence[Row], store: Store, out: Path) -> None:
         ]
         for each in records
     )
-    folder.write("profile.json", "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
-    folder.write("profile.csv", csv_text(list(Row.model_fields), cells))
-    folder.write("profile.md", _page(rows, scores))
-    folder.write("profile.png", speed_plots.profile_plot(rows))
-    folder.write("profile-accuracy.csv", accuracy_csv(scores) if scores else None)
-    folder.write("profile-accuracy.png", speed_plots.accuracy_plot(scores) if scores else None)
+    Outputs(out).write(
+        {
+            "profile.json": "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n",
+            "profile.csv": Table(Row.model_fields, cells).csv(),
+            "profile.md": _page(rows, scores),
+            "profile.png": speed_plots.profile_plot(rows),
+            "profile-accuracy.csv": accuracy_csv(scores) if scores else None,
+            "profile-accuracy.png": speed_plots.accuracy_plot(scores) if scores else None,
+        }
+    )
 
 
 def tables(rows: Sequence[Row]) -> str:
@@ -183,9 +188,9 @@ def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column])
         shown = [row for row in rows if row in shown or row in broken]
         columns += [("Status", lambda row: _brief(row) if row in broken else None)] if broken else []
     every = [("Model", lambda row: row.model), *conditions, *columns]
-    return markdown_table(
+    return Table(
         [title for title, _ in every], ([value(row) for _, value in every] for row in shown)
-    )
+    ).markdown()
 
 
 def _stage_column(stage: str) -> Column:

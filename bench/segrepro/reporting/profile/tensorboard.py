@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from segrepro.errors import InputError
+from segrepro.outputs import Outputs
 from segrepro.reporting.outcomes import Stage
 from segrepro.reporting.profile.curves import Family
-from segrepro.reporting.render.folder import ReportFolder
 
 _FILE = "events.out.tfevents.segrepro"
 
@@ -21,7 +21,7 @@ def write_events(runs: Sequence[Family], out: Path) -> None:
             home = f"{quote(run.name, safe='@+').replace('.', '%2E')}/seed{seed.number}"
             for place, stage in enumerate(seed.stages, 1):
                 folder = f"{home}/stage{place}" if len(seed.stages) > 1 else home
-                ReportFolder(out).write(f"{folder}/{_FILE}", _events(stage))
+                Outputs(out).write({f"{folder}/{_FILE}": _events(stage)})
 
 
 def _events(stage: Stage) -> bytes:

@@ -2,36 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 from urllib.parse import quote
 
-from segrepro.markup import Markdown, escape_markdown, markdown_code, markdown_table
-
-Mark = Literal["", "best", "second"]
-
-
-@dataclass(frozen=True)
-class Text:
-    text: str
-    mark: Mark = ""
-    link: str = ""
-    """The path of an exhibit, without a suffix."""
-
-
-@dataclass(frozen=True)
-class GridRow:
-    cells: Sequence[Text]
-    minor: bool = False
-    """It goes on from the row above."""
-
-
-@dataclass(frozen=True)
-class Grid:
-    header: Sequence[str]
-    rows: Sequence[GridRow]
-    caption: str = ""
-    labels: int = 1
-    """How many of the first columns are words. The rest are figures."""
+from segrepro.markup import escape_markdown, markdown_code
+from segrepro.table import Table
 
 
 @dataclass(frozen=True)
@@ -67,18 +41,13 @@ class Notes:
     code: bool = False
 
 
-Node = Banner | Heading | Paragraph | Grid | Picture | Notes
+Node = Banner | Heading | Paragraph | Table | Picture | Notes
 
 
 def notes(title: str, groups: Sequence[tuple[str, Sequence[str]]], code: bool = False) -> list[Node]:
     """Nothing, if there are no points."""
     kept = [group for group in groups if group[1]]
     return [Notes(title, kept, code)] if kept else []
-
-
-def plain_grid(header: Sequence[str], rows: Iterable[Sequence[str | Text]], labels: int) -> Grid:
-    cells = ([cell if isinstance(cell, Text) else Text(cell) for cell in row] for row in rows)
-    return Grid(header, [GridRow(row) for row in cells], labels=labels)
 
 
 def markdown(nodes: Iterable[Node], underline: str = "<ins>{}</ins>") -> str:
@@ -95,17 +64,10 @@ def _markdown(node: Node, underline: str) -> str:
             return escape_markdown(node.text)
         case Picture():
             return f"![{escape_markdown(node.description)}]({quote(node.name)})"
-        case Grid():
-            rows = [[_cell(cell, underline) for cell in row.cells] for row in node.rows]
-            caption = f"{escape_markdown(node.caption)}:\n\n" if node.caption else ""
-            return caption + markdown_table(node.header, rows, labels=node.labels)
+        case Table():
+            return node.markdown(underline)
         case Notes():
             return f"**{escape_markdown(node.title)}**\n\n" + "\n".join(_points(node))
-
-
-def _cell(cell: Text, underline: str) -> Markdown:
-    text = {"": "{}", "best": "**{}**", "second": underline}[cell.mark].format(escape_markdown(cell.text))
-    return Markdown(f"[{text}]({quote(cell.link)}.md)" if cell.link else text)
 
 
 def _points(node: Notes) -> Iterable[str]:

@@ -7,19 +7,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from segrepro.files import read_text, replacing
+from segrepro.files import read_text
+from segrepro.outputs import LOCAL_LEDGER, Outputs, read_ledger
 
 MEMORY = ".cache.json"
 NOTES = "NOTES.txt"
 
 
 class ReportFolder:
+    """It gathers a report's files, and `close` writes all of them or refuses all."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         written = read_text(root / NOTES) if (root / NOTES).is_file() else ""
         self.notes = [" ".join(words) for each in re.split(r"\n\s*\n", written) if (words := each.split())]
         """The paragraphs that the user wants beside every result, such as where the data came from."""
-        self._private = {MEMORY}
+        self._outputs = Outputs(root, inputs=[root / NOTES])
+        self._files: dict[str, str | bytes | None] = {}
         self._earlier: dict[str, Any] = {}
         self._kept: dict[str, Any] = {}
         with suppress(OSError, ValueError, TypeError):
@@ -31,15 +35,9 @@ class ReportFolder:
 
     def write(self, name: str, content: str | bytes | None, *, private: bool = False) -> None:
         """None removes what an earlier report left. A private file holds dataset content: git skips it."""
-        if content is None:
-            (self.root / name).unlink(missing_ok=True)
-            return
-        if private:
-            self._private.add(name)
-        data = content.encode() if isinstance(content, str) else content
-        if self.read(name) != data:
-            with replacing(self.root / name) as draft:
-                draft.write_bytes(data)
+        self._files[name] = content
+        if private and content is not None:
+            self._outputs.private.add(name)
 
     def recall(self, key: str) -> Any:
         """What the previous report kept under `key`, or None."""
@@ -54,8 +52,13 @@ class ReportFolder:
         return self._kept[key]
 
     def close(self) -> None:
-        self.write(MEMORY, json.dumps(self._kept, sort_keys=True))
-        # The user's own lines stay.
-        lines = (self.read(".gitignore") or b"").decode().splitlines()
-        patterns = ("/" + name.replace("[", "\\[") for name in sorted(self._private))
-        self.write(".gitignore", "".join(f"{line}\n" for line in dict.fromkeys([*lines, *patterns])))
+        if not self._earlier and MEMORY in read_ledger(self.root):  # It is damaged, and of no use to anyone.
+            (self.root / MEMORY).unlink(missing_ok=True)
+        self.write(MEMORY, json.dumps(self._kept, sort_keys=True), private=True)
+        self._outputs.write(self._files)
+        # The file may be the user's, so it is only added to.
+        ignored = (self.read(".gitignore") or b"").decode(errors="replace")
+        patterns = ["/" + name.replace("[", "\\[") for name in sorted({LOCAL_LEDGER, *self._outputs.private})]
+        if new := [f"{pattern}\n" for pattern in patterns if pattern not in ignored.splitlines()]:
+            with (self.root / ".gitignore").open("a", encoding="utf-8") as file:
+                file.writelines(new if ignored[-1:] in "\n" else ["\n", *new])

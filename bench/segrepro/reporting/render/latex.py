@@ -1,16 +1,16 @@
 """A table as LaTeX that needs no package, and compiles both alone and under \\input."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from segrepro.markup import escape_latex
-from segrepro.reporting.render.document import Grid, Text
+from segrepro.table import Table
 
 _COLUMNS_PER_PAGE = 5
 
 # LaTeX sets \@nodocument to \relax once a document has begun.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
-\documentclass{article}\usepackage{graphicx}\def\segreproend{\end{document}}\begin{document}\fi"""
+\documentclass{article}\usepackage{booktabs,graphicx}\def\segreproend{\end{document}}\begin{document}\fi
+\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}"""
 
 # Shrinks a table that is too wide, if the document has graphicx.
 _FITTED = (
@@ -19,7 +19,7 @@ _FITTED = (
 
 
 def latex(
-    title: str, remark: str, grids: Sequence[Grid], footnotes: Sequence[str], comments: Sequence[str]
+    title: str, remark: str, grids: Sequence[Table], footnotes: Sequence[str], comments: Sequence[str]
 ) -> str:
     """`remark` joins each grid's caption, and `footnotes` go under the last table."""
     tables = [table for grid in grids for table in _tables(title, remark, grid)]
@@ -31,25 +31,18 @@ def latex(
     return "\n".join([*head, _OPENING, *floats, "\\segreproend\n"])
 
 
-def _tables(title: str, remark: str, grid: Grid) -> Iterator[str]:
+def _tables(title: str, remark: str, grid: Table) -> Iterator[str]:
     """A wide grid is split into several. Each is left open at its end."""
-    for start in range(grid.labels, len(grid.header), _COLUMNS_PER_PAGE):
-        kept = [*range(grid.labels), *range(start, min(start + _COLUMNS_PER_PAGE, len(grid.header)))]
-        more = " (continued)" if start > grid.labels else ""
+    labels = grid.labels or 0
+    for start in range(labels, len(grid.header), _COLUMNS_PER_PAGE):
+        page = grid.select([*range(labels), *range(len(grid.header))[start : start + _COLUMNS_PER_PAGE]])
+        more = " (continued)" if start > labels else ""
         caption = ". ".join(filter(None, [title + more, grid.caption, "" if more else remark]))
         yield "\n".join(
             [
                 r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
                 rf"\caption{{{escape_latex(caption)}}}\smallskip",
-                rf"\sbox0{{\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(kept) - grid.labels)}}}\hline",
-                " & ".join(escape_latex(grid.header[column]) for column in kept) + r" \\ \hline",
-                *(" & ".join(_cell(row.cells[column]) for column in kept) + r" \\" for row in grid.rows),
-                r"\hline\end{tabular}}%",
+                rf"\sbox0{{{page.latex()}}}%",
                 _FITTED,
             ]
         )
-
-
-def _cell(cell: Text) -> str:
-    text = escape_latex(re.sub(r"^-(?=\d)", "−", cell.text))
-    return {"": text, "best": rf"\textbf{{{text}}}", "second": rf"\underline{{{text}}}"}[cell.mark]

@@ -1,7 +1,7 @@
 """The paired difference of two evaluations of the same images."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -10,13 +10,15 @@ import numpy as np
 
 from segrepro.errors import InputError, NotComparableError
 from segrepro.files import write_text
-from segrepro.markup import csv_text, escape_markdown, markdown_table
+from segrepro.formatting import nan_to_none, percent, span
+from segrepro.markup import escape_markdown
 from segrepro.metrics.intervals import all_differences
 from segrepro.metrics.scores import METRICS, TRUE, measure
 from segrepro.readers.io.pairing import some
-from segrepro.scoring.result import by_class, known, percent, scored_counts, span, summary, terminal_table
+from segrepro.scoring.result import by_class, scored_counts, summary
 from segrepro.store.results import Evaluation, Protocol
 from segrepro.store.store import Store
+from segrepro.table import Table
 
 CHANGED_IMAGES = 10
 
@@ -68,12 +70,12 @@ def compare(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> dict[str, A
 
 def describe_comparison(comparison: dict[str, Any]) -> str:
     """For a terminal: the details first, so that the result is still on the screen at the end."""
-    overall, *details = _sections(comparison, terminal_table, str)
+    overall, *details = _sections(comparison, Table.text, str)
     return "\n\n".join([*reversed(details), overall])
 
 
 def write_comparison(comparison: dict[str, Any], out: Path) -> None:
-    sections = _sections(comparison, markdown_table, escape_markdown)
+    sections = _sections(comparison, Table.markdown, escape_markdown)
     write_text(out / "comparison.md", "\n\n".join(["# Comparison", *sections]) + "\n")
     write_text(out / "comparison.json", json.dumps(comparison, indent=2, allow_nan=False) + "\n")
     overall = [
@@ -87,15 +89,17 @@ def write_comparison(comparison: dict[str, Any], out: Path) -> None:
         for metric, name in METRICS.items()
     ]
     classes = [("IoU", *row.values()) for row in comparison["per_class"]]
-    write_text(out / "comparison.csv", csv_text(("metric", "class", "a", "b", *_BOUNDS), overall + classes))
+    write_text(
+        out / "comparison.csv", Table(("metric", "class", "a", "b", *_BOUNDS), overall + classes).csv()
+    )
 
 
 def _named(bounds: np.ndarray) -> dict[str, float | None]:
-    return dict(zip(_BOUNDS, map(known, bounds), strict=True))
+    return dict(zip(_BOUNDS, map(nan_to_none, bounds), strict=True))
 
 
 def _sections(
-    comparison: dict[str, Any], table: Callable[[Sequence[str], list[Any]], str], text: Callable[[str], str]
+    comparison: dict[str, Any], table: Callable[[Table], str], text: Callable[[str], str]
 ) -> list[str]:
     sides, differences = {"A": comparison["a"], "B": comparison["b"]}, comparison["difference"].values()
     overall = [
@@ -115,9 +119,11 @@ def _sections(
     notes = [f"Protocol: {protocols['A']}."] if protocols["A"] == protocols["B"] else notes
     notes += [f"Hint for {letter}: {hint}" for letter, side in sides.items() for hint in side["hints"]]
     return [
-        "\n\n".join([table(["", *METRICS.values()], overall), *map(text, [_verdict(comparison), *notes])]),
-        table(["IoU by class", "A", "B", "A − B", "95% interval"], classes),
-        table(["Images whose mIU changed most", "A", "B", "A − B"], images)
+        "\n\n".join(
+            [table(Table(["", *METRICS.values()], overall)), *map(text, [_verdict(comparison), *notes])]
+        ),
+        table(Table(["IoU by class", "A", "B", "A − B", "95% interval"], classes)),
+        table(Table(["Images whose mIU changed most", "A", "B", "A − B"], images))
         if images
         else "No image's mIU changed.",
     ]

@@ -6,20 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from segrepro.files import write_text
-from segrepro.markup import csv_text, escape_markdown, markdown_table
+from segrepro.formatting import nan_to_none, percent, span
+from segrepro.markup import escape_markdown
 from segrepro.metrics.scores import CORRECT, TRUE, measure
-from segrepro.scoring.result import (
-    Result,
-    conditions,
-    known,
-    overall_table,
-    percent,
-    result,
-    scored_counts,
-    span,
-    summary,
-)
+from segrepro.scoring.result import Result, conditions, overall_table, result, scored_counts, summary
 from segrepro.store.results import Evaluation
+from segrepro.table import Table
 
 LISTED = 10
 
@@ -33,9 +25,9 @@ def write_details(evaluation: Evaluation, out: Path) -> None:
     if not facts["per_class"]:
         return
     classes = ([row[column] for column in _CLASS_COLUMNS] for row in facts["per_class"])
-    write_text(out / "classes.csv", csv_text(_CLASS_COLUMNS, classes))
+    write_text(out / "classes.csv", Table(_CLASS_COLUMNS, classes).csv())
     images = _worst_first(evaluation)
-    write_text(out / "images.csv", csv_text(("id", "miou", "pacc", "wrong_pixels"), images))
+    write_text(out / "images.csv", Table(("id", "miou", "pacc", "wrong_pixels"), images).csv())
 
     scores = result(evaluation)
     class_rows = (
@@ -57,11 +49,11 @@ def write_details(evaluation: Evaluation, out: Path) -> None:
         overall_table(scores),
         *(escape_markdown(f"Hint: {hint}") for hint in scores.hints),
         "## Classes",
-        markdown_table(("Class", "IoU", "95% interval", "Accuracy", "True pixels"), class_rows),
+        Table(("Class", "IoU", "95% interval", "Accuracy", "True pixels"), class_rows).markdown(),
         *_confusions(scores, out),
         "## Worst images",
         "By the mean IoU of the classes in each image's truth or prediction. `images.csv` lists them all.",
-        markdown_table(("Image", "mIU", "pAcc", "Wrong pixels"), image_rows),
+        Table(("Image", "mIU", "pAcc", "Wrong pixels"), image_rows).markdown(),
     ]
     write_text(out / "details.md", "\n\n".join(sections) + "\n")
 
@@ -71,7 +63,7 @@ def _worst_first(evaluation: Evaluation) -> list[tuple[str, float | None, float 
     miou, pacc = measure(counts, "miou", "union"), measure(counts, "pacc", "union")
     wrong = (counts[:, TRUE] - counts[:, CORRECT]).sum(axis=1)
     order = np.argsort(miou, kind="stable")
-    return [(evaluation.ids[i], known(miou[i]), known(pacc[i]), int(wrong[i])) for i in order]
+    return [(evaluation.ids[i], nan_to_none(miou[i]), nan_to_none(pacc[i]), int(wrong[i])) for i in order]
 
 
 def _confusions(scores: Result, out: Path) -> list[str]:
@@ -90,6 +82,8 @@ def _confusions(scores: Result, out: Path) -> list[str]:
         for row, column in zip(rows[largest], columns[largest], strict=True)
     ]
     table = (
-        [markdown_table(("Truth", "Predicted as", "Pixels", "% of the truth"), mistakes)] if mistakes else []
+        [Table(("Truth", "Predicted as", "Pixels", "% of the truth"), mistakes).markdown()]
+        if mistakes
+        else []
     )
     return ["## Confusions", "![The confusion matrix](confusion.png)", *table]

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from segrepro.errors import InputError
-from segrepro.reporting.wording import counted
-from segrepro.scoring.result import terminal_table
+from segrepro.formatting import counted, in_units
 from segrepro.store.housekeeping import Leftover, delete, leftovers
 from segrepro.store.inventory import existing_store
 from segrepro.store.locks import BusyError, locked
-from segrepro.workflows.runs.listing import in_units
+from segrepro.table import Table
 
 
 def clean(root: Path, unreferenced: bool, deleting: bool) -> list[Leftover]:
@@ -32,4 +31,4 @@ def describe_cleaning(found: Sequence[Leftover], deleted: bool) -> str:
     rows = [(str(each.path), in_units(each.size_bytes), each.reason) for each in found]
     total = f"{counted(len(found), 'item')}, {in_units(sum(each.size_bytes for each in found))}"
     outcome = f"Deleted {total}." if deleted else f"Would delete {total}. Add --yes to do it."
-    return f"{terminal_table(('Path', 'Size', 'Why'), rows)}\n\n{outcome}"
+    return f"{Table(('Path', 'Size', 'Why'), rows).text()}\n\n{outcome}"

@@ -14,8 +14,8 @@ from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.targets import select
 from segrepro.errors import InputError, NotComparableError
 from segrepro.files import read_text, write_text
+from segrepro.formatting import counted, in_units
 from segrepro.reporting.outcomes import portable, without_paths
-from segrepro.reporting.wording import counted
 from segrepro.store.exchange import RECORD, shared_files, write_zip
 from segrepro.store.inventory import (
     StoredRun,
@@ -28,7 +28,6 @@ from segrepro.store.inventory import (
 from segrepro.store.locks import store_shared
 from segrepro.store.results import Binding
 from segrepro.store.store import WEIGHTS, Store
-from segrepro.workflows.runs.listing import in_units
 
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z")
 _HEADER_LENGTH = struct.Struct("<Q")

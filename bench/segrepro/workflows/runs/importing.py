@@ -6,7 +6,7 @@ from pathlib import Path
 
 from segrepro.execution.damage import SET_ASIDE
 from segrepro.files import replacing
-from segrepro.reporting.wording import counted
+from segrepro.formatting import counted
 from segrepro.store.exchange import opened_export, shared_files
 from segrepro.store.inventory import NAMED_KINDS, StoredRun, bound_keys, stored_runs, with_needs
 from segrepro.store.locks import BusyError, job_locked, store_shared

@@ -8,8 +8,9 @@ from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.runs import is_current
 from segrepro.errors import InputError
 from segrepro.execution.logs import LOG
+from segrepro.formatting import in_units, nan_to_none, percent
 from segrepro.progress import duration
-from segrepro.scoring.result import known, percent, result, terminal_table
+from segrepro.scoring.result import result
 from segrepro.store.housekeeping import needed_keys
 from segrepro.store.inventory import (
     StoredRun,
@@ -20,6 +21,7 @@ from segrepro.store.inventory import (
     with_needs,
 )
 from segrepro.store.store import CHECKPOINT, WEIGHTS, Store
+from segrepro.table import Table
 
 Facts = dict[str, Any]
 
@@ -64,7 +66,7 @@ def describe_runs(runs: Sequence[Facts]) -> str:
         )
         for run in runs
     ]
-    return terminal_table(("Run", "State", "Seeds", "mIU", "Weights", "Size", "Finished (UTC)"), rows)
+    return Table(("Run", "State", "Seeds", "mIU", "Weights", "Size", "Finished (UTC)"), rows).text()
 
 
 def describe_run(run: Facts) -> str:
@@ -94,13 +96,6 @@ def describe_run(run: Facts) -> str:
     return "\n".join(lines)
 
 
-def in_units(count: int) -> str:
-    for unit, size in (("GiB", 2**30), ("MiB", 2**20)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count / 2**10:.1f} KiB"
-
-
 def _run(catalog: Catalog, store: Store, run: StoredRun) -> Facts:
     records = [store.record(key) for key in run.keys if store.state(key) == "done"]
     evaluations = [store.evaluation(record.key) for record in records if record.kind == "evaluate"]
@@ -110,7 +105,7 @@ def _run(catalog: Catalog, store: Store, run: StoredRun) -> Facts:
         "run": run.name,
         "state": _state(catalog, store, run),
         "seeds": len(run.binding.evaluations) if run.binding else None,
-        "miou": known(fmean(scores)) if scores else None,
+        "miou": nan_to_none(fmean(scores)) if scores else None,
         "protocol": str(evaluations[0].protocol) if evaluations else None,
         "stand_in": run.binding and run.binding.stand_in,
         "weights": any((store.folder(key) / WEIGHTS).exists() for key in trained),

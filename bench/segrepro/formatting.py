@@ -1,0 +1,27 @@
+"""Numbers as they are shown to people. Values stay unrounded until they reach these functions."""
+
+import math
+
+
+def nan_to_none(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
+
+
+def percent(value: float | None, sign: str = "") -> str:
+    """A score that is in percent already, to two decimals. `sign` is "+" for a difference."""
+    return "n/a" if value is None or math.isnan(value) else f"{value:{sign}.2f}"
+
+
+def span(low: float | None, high: float | None, sign: str = "") -> str:
+    return "n/a" if percent(low) == "n/a" else f"{percent(low, sign)} to {percent(high, sign)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_units(size_bytes: int) -> str:
+    unit, size = next(
+        (each for each in (("GiB", 2**30), ("MiB", 2**20)) if size_bytes >= each[1]), ("KiB", 2**10)
+    )
+    return f"{size_bytes / size:.1f} {unit}"
