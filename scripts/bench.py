@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench_table import Row, read_rows, render
+from bench_table import Row, read_rows, render, summary
 
 from segrepro.files import read_text, write_text
 
@@ -20,12 +20,12 @@ START, END = "<!-- make bench: start -->", "<!-- make bench: end -->"
 
 
 def publish(measured: dict[str, Row], docs: Path) -> None:
-    """speed.json holds the rows of the table in speed.md."""
+    """speed.json holds every row, and speed.md shows the main ones."""
     kept, page = docs / "speed.json", docs / "speed.md"
     rows = (json.loads(read_text(kept)) if kept.exists() else {}) | measured
     write_text(kept, json.dumps(rows, indent=1, ensure_ascii=False) + "\n")
     before, rest = read_text(page).split(START)
-    write_text(page, f"{before}{START}\n{render(rows)}\n{END}{rest.split(END)[1]}")
+    write_text(page, f"{before}{START}\n{summary(rows)}\n{END}{rest.split(END)[1]}")
 
 
 def main(arguments: list[str]) -> int:

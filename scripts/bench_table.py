@@ -1,7 +1,8 @@
-"""Turns pytest-benchmark's JSON into rows, and rows into the table of docs/speed.md."""
+"""Turns pytest-benchmark's JSON into rows, and rows into tables: all of them, or those of docs/speed.md."""
 
 import json
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -16,6 +17,7 @@ NO_GPU = "Not measured on a GPU."
 
 _HEADER = ("Work", "Ours", "Against the first peer", "Against the others", "Target", "Met", "Of peak", "On")
 _FIRST_FILES = ("training", "evaluation", "oa_seg", "scoring", "crf", "upsampling")
+_WHOLE_JOBS = _FIRST_FILES[:5]
 
 
 def read_rows(path: Path) -> dict[str, Row]:
@@ -31,22 +33,52 @@ def read_rows(path: Path) -> dict[str, Row]:
 
 
 def render(rows: dict[str, Row]) -> str:
+    """Every row, with each of its peers and targets."""
+    return _with_machines(_HEADER, rows, _cells)
+
+
+def summary(rows: dict[str, Row]) -> str:
+    """Whole jobs against their fastest peers, which run at our precision, and every missed target."""
+    raced = {test: row for test, row in rows.items() if "peers" in row and _file(test) in _WHOLE_JOBS}
+    missed = {test: row for test, row in rows.items() if not row["passed"]}
+
+    def against_the_fastest(test: str, row: Row) -> list[str]:
+        peer = min(row["peers"], key=lambda peer: peer["ratio"]["median"])
+        return [_work(test, row), _duration(row["seconds"]), peer["name"], _ratio(peer["ratio"])]
+
+    parts = [_with_machines(("Work", "Ours", "Fastest peer", "Speed-up", "On"), raced, against_the_fastest)]
+    if missed:
+        parts += ["Missed targets:", "\n".join(_miss(test, row) for test, row in missed.items())]
+    return "\n\n".join(parts)
+
+
+def _miss(test: str, row: Row) -> str:
+    work, ours, first_peer, other_peers, target, _, peak = _cells(test, row)
+    facts = [ours or "failed", first_peer, other_peers, target and f"the target is {target}", peak]
+    return f"- {work}: {'; '.join(filter(None, facts))}"
+
+
+def _with_machines(
+    header: Sequence[str], rows: dict[str, Row], cells: Callable[[str, Row], list[str]]
+) -> str:
     ordered = sorted(rows.items(), key=_place)
     machines = list(dict.fromkeys(filter(None, (_machine(row) for _, row in ordered))))
     letters = dict(zip(machines, ascii_uppercase, strict=False))
-    table = Table(
-        _HEADER, [[*_cells(test, row), letters.get(_machine(row))] for test, row in ordered]
-    ).markdown()
+    table = Table(header, [[*cells(test, row), letters.get(_machine(row))] for test, row in ordered])
     legend = "\n".join(f"- {letter}: {escape_markdown(machine)}" for machine, letter in letters.items())
     on_gpu = any(row.get("device") == "cuda" for row in rows.values())
     # Padding would stretch every line to the longest note.
-    compact = re.sub(r"-{4,}", "---", re.sub(r" +", " ", table))
+    compact = re.sub(r"-{4,}", "---", re.sub(r" +", " ", table.markdown()))
     return "\n\n".join(filter(None, [compact, legend, "" if on_gpu else NO_GPU]))
+
+
+def _file(test: str) -> str:
+    return Path(test.partition("::")[0]).stem.removeprefix("test_")
 
 
 def _place(entry: tuple[str, Row]) -> tuple[bool, int, str]:
     test, row = entry
-    file = Path(test.partition("::")[0]).stem.removeprefix("test_")
+    file = _file(test)
     return "peers" not in row, (*_FIRST_FILES, file).index(file), file
 
 
@@ -54,10 +86,12 @@ def _machine(row: Row) -> str:
     return "{hardware}; {precision}; torch {torch}".format(**row) if "torch" in row else ""
 
 
-def _cells(test: str, row: Row) -> list[str]:
+def _work(test: str, row: Row) -> str:
     work = escape_markdown(row.get("work") or test.partition("::test_")[2].replace("_", " "))
-    if row.get("note"):
-        work = Markdown(f"{work}<br><sub>{escape_markdown(row['note'])}</sub>")
+    return Markdown(f"{work}<br><sub>{escape_markdown(row['note'])}</sub>") if row.get("note") else work
+
+
+def _cells(test: str, row: Row) -> list[str]:
     ours = [_duration(row["seconds"]) if "seconds" in row else None, row.get("measured")]
     peers = row.get("peers", [])
     ratios = [f"{_ratio(peer['ratio'])} {peer['name']}" for peer in peers]
@@ -66,7 +100,7 @@ def _cells(test: str, row: Row) -> list[str]:
     if row["passed"] and row.get("rehearsal"):
         met = "not judged"
     return [
-        work,
+        _work(test, row),
         "; ".join(filter(None, ours)),
         "".join(ratios[:1]),
         "; ".join(ratios[1:]),

@@ -23,7 +23,13 @@ def race(work, ratio):
     peer = {"name": "a loop", "target": 2, "seconds": spread(0.5 * ratio), "ratio": spread(ratio)}
     machine = {"device": "cpu", "hardware": "CPU", "precision": "bfloat16", "torch": "2"}
     arithmetic = {"flops": 4e10, "peak_flops_per_second": 1e11}
-    return {"work": work, "seconds": spread(0.5), "peers": [peer], **machine, **arithmetic}
+    return {
+        "work": work,
+        "seconds": spread(0.5),
+        "peers": [peer | {"name": "slower", "ratio": spread(9)}, peer],
+        **machine,
+        **arithmetic,
+    }
 
 
 def test_a_second_run_replaces_its_own_rows_and_nothing_else(script, tmp_path):
@@ -31,21 +37,24 @@ def test_a_second_run_replaces_its_own_rows_and_nothing_else(script, tmp_path):
     page.write_text(f"before\n{bench['START']}\n{bench['END']}\nafter\n")
 
     def run(outcomes, **measured):
-        benchmarks = [{"fullname": f"f.py::test_{name}", "extra_info": row} for name, row in measured.items()]
-        outcomes = {f"f.py::test_{name}": outcome for name, outcome in outcomes.items()}
+        benchmarks = [
+            {"fullname": f"test_training.py::test_{name}", "extra_info": row}
+            for name, row in measured.items()
+        ]
+        outcomes = {f"test_training.py::test_{name}": outcome for name, outcome in outcomes.items()}
         results.write_text(json.dumps({"benchmarks": benchmarks, "outcomes": outcomes}))
         bench["publish"](bench["read_rows"](results), tmp_path)
         return page.read_text(encoding="utf-8").splitlines()
 
     run(dict.fromkeys("abc", "passed"), a=race("A|1", 3), b=race("B", 3), c=race("C", 3))
     lines = run({"a": "skipped", "b": "failed", "c": "failed"}, b=race("B", 1.5))
-    assert lines[4:7] == [
-        r"| A\|1 | 500 ms | 3.00× (2.70–3.60) a loop | | 2× | yes | 80% of 100 GFLOP/s | A |",
-        "| B | 500 ms | 1.50× (1.35–1.80) a loop | | 2× | **no** | "
-        "80% of 100 GFLOP/s; 40 GFLOP at the peak take 0.4 s, or 1.88× | A |",
-        "| c | | | | | **no** | | |",
+    assert lines[4:6] == [
+        r"| A\|1 | 500 ms | a loop | 3.00× (2.70–3.60) | A |",
+        "| B | 500 ms | a loop | 1.50× (1.35–1.80) | A |",
     ]
-    assert (lines[0], lines[-3], lines[-1]) == ("before", "Not measured on a GPU.", "after")
+    assert lines[-4].endswith("80% of 100 GFLOP/s; 40 GFLOP at the peak take 0.4 s, or 1.88×")
+    assert (lines[0], lines[-3], lines[-1]) == ("before", "- c: failed", "after")
+    assert "Not measured on a GPU." in lines
 
 
 def test_the_parts_fit_in_ten_minutes(script, tmp_path):
