@@ -69,7 +69,7 @@ def test_check_lists_rotated_photos_and_copies_across_splits(tmp_path):
     rotated = save_photo(tmp_path / "images/train/a.jpg", (4, 3), orientation=6)
     copy = shutil.copy(tmp_path / "images/train/b.jpg", tmp_path / "images/val/c.jpg")
     found = json.loads(run("check", tmp_path, "--json").stdout)
-    assert (found["faults"], found["rotated"]) == ([], [str(rotated)])
+    assert found["rotated"] == [str(rotated)] and "share 1 images (b = c)" in found["faults"][0]
     assert found["copies"] == [[str(tmp_path / "images/train/b.jpg"), str(copy)]]
 
 

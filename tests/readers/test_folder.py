@@ -1,5 +1,8 @@
+import shutil
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from segrepro.errors import InputError, MissingDataError
 from segrepro.readers.io.palette import palette
@@ -70,6 +73,16 @@ def test_the_automatic_split_is_seeded_and_survives_new_images(tmp_path):
     assert 40 < len(after) < 80
     assert held_out(300, "options.split_seed = 1") != after
     assert len(held_out(300, "options.val_share = 1")) == 300
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png"])
+def test_the_automatic_split_keeps_copies_with_their_photo(tmp_path, extension):
+    before = opened(make_folder(tmp_path, [str(n) for n in range(30)])).split("val").ids
+    for n in range(30):
+        photo, copy = tmp_path / f"images/{n}.jpg", tmp_path / f"images/{n} (1).{extension}"
+        shutil.copy(photo, copy) if extension == "jpg" else Image.open(photo).save(copy)
+        save(tmp_path / f"masks/{n} (1).png", IDS)
+    assert set(opened(tmp_path).split("val").ids) == {*before, *(f"{name} (1)" for name in before)}
 
 
 def test_a_train_folder_alone_is_divided(tmp_path):

@@ -1,9 +1,6 @@
 """Reads every file of a dataset once, and reports all that is wrong with it."""
 
-import os
-from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
@@ -16,9 +13,9 @@ from segrepro.progress import track
 from segrepro.readers.dataset import Dataset, Split
 from segrepro.readers.io.decode import is_rotated
 from segrepro.readers.io.pairing import is_picture, some
+from segrepro.readers.io.prefetch import in_threads
 from segrepro.readers.lists import names_void
 
-_MOST_THREADS = 8
 _CHUNK_PIXELS = 1 << 20
 
 
@@ -43,7 +40,7 @@ class Findings:
     overlap: dict[str, list[str]] = field(default_factory=dict)
     """The ids that two splits share, under a key such as `train/val`."""
     copies: list[list[str]] = field(default_factory=list)
-    """Groups of identical photos with different ids, which lie in more than one split."""
+    """Pairs of identical photos with different ids, which lie in two splits."""
     rotated: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -93,17 +90,16 @@ def _check_split(dataset: Dataset, name: str, findings: Findings) -> None:
     split = replace(whole, ids=listed) if shortfall else whole
     pixels, images = np.zeros((2, len(dataset.classes) + 1), np.int64)
     all_void, void_for_object = [], []
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        samples = pool.map(partial(_check_sample, split, set(absent)), range(len(split)))
-        for sample, image_id in zip(track(samples, f"Checking {name}", len(split)), split.ids, strict=True):
-            findings.faults += sample.faults
-            findings.rotated += [str(sample.rotated)] if sample.rotated else []
-            if sample.pixels is not None:
-                pixels += sample.pixels
-                images += sample.pixels > 0
-                all_void += [] if sample.pixels[1:].any() else [image_id]
-                if len(dataset.classes) == 2 and sample.pixels[0] and not sample.pixels[2]:
-                    void_for_object.append(image_id)
+    samples = in_threads(partial(_check_sample, split, set(absent)), range(len(split)))
+    for sample, image_id in zip(track(samples, f"Checking {name}", len(split)), split.ids, strict=True):
+        findings.faults += sample.faults
+        findings.rotated += [str(sample.rotated)] if sample.rotated else []
+        if sample.pixels is not None:
+            pixels += sample.pixels
+            images += sample.pixels > 0
+            all_void += [] if sample.pixels[1:].any() else [image_id]
+            if len(dataset.classes) == 2 and sample.pixels[0] and not sample.pixels[2]:
+                void_for_object.append(image_id)
     if all_void:
         findings.notes.append(f"{len(all_void):,} {name} masks are all void: {some(all_void)}.")
     if void_for_object:
@@ -144,23 +140,15 @@ def _count(labels: np.ndarray, classes: int) -> np.ndarray:
 
 def _check_overlap(dataset: Dataset, findings: Findings) -> None:
     for first, second in combinations(findings.splits, 2):
-        findings.overlap[f"{first}/{second}"] = dataset.shared(first, second)
+        copies = dataset.copies(first, second)
+        findings.overlap[f"{first}/{second}"] = sorted(one for one, other in copies if one == other)
+        findings.copies += [
+            [str(dataset.reader.photo_path(*each) or each[1]) for each in ((first, one), (second, other))]
+            for one, other in copies
+            if one != other
+        ]
         if leak := dataset.leak(first, second):
-            (findings.faults if "train" in (first, second) else findings.notes).append(leak)
-    photos = [
-        (name, image_id, path)
-        for name in findings.splits
-        for image_id in dataset.listed(name)
-        if is_picture(path := dataset.reader.image_path(name, image_id)) and os.access(path, os.R_OK)
-    ]
-    hashes = dataset.hashes.of(path for _, _, path in photos)
-    groups = defaultdict(list)
-    for name, image_id, path in photos:
-        groups[hashes[str(path)]].append((name, image_id, str(path)))
-    for group in groups.values():
-        names, ids, paths = zip(*group, strict=True)
-        if len(set(names)) > 1 and len(set(ids)) > 1:
-            findings.copies.append(list(paths))
+            (findings.faults if first == "train" else findings.notes).append(leak)
 
 
 def _class_notes(findings: Findings) -> list[str]:

@@ -1,17 +1,16 @@
 """Opens a dataset of any format, and refuses a split that is incomplete or leaks into training."""
 
-import filecmp
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-
-import numpy as np
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError, unknown_name
 from segrepro.protocols import Modality
+from segrepro.readers.copies import identical_images
 from segrepro.readers.formats import reader_class
 from segrepro.readers.io.pairing import first_few, some
 from segrepro.readers.reader import Reader
@@ -58,6 +57,7 @@ class Dataset(Source):
         super().__init__(reader, cache)
         self.allow_partial = allow_partial or self.definition.partial
         self._listed: dict[str, tuple[str, ...]] = {}
+        self._copies: dict[tuple[str, str, bool], list[tuple[str, str]]] = {}
         self._splits: dict[tuple[str, Modality, bool], Split] = {}
 
     def __repr__(self) -> str:
@@ -81,10 +81,11 @@ class Dataset(Source):
             split, absent = self.survey(name, modality, images=images)
             if shortfall := self.shortfall(split, absent):
                 raise MissingDataError(shortfall)
-            for other in ("val", "test") if name == "train" else ("train",):
-                if leak := self.leak(name, other):
+            for held_out in ("val", "test") if name == "train" else (name,):
+                if leak := self.leak("train", held_out, images=images):
                     raise InputError(leak)
-            self._splits[key] = split
+            copies = [] if name == "train" else self.copies("train", name, images=images)
+            self._splits[key] = replace(split, also_in_train=frozenset(copy for _, copy in copies))
         return self._splits[key]
 
     def listed(self, name: str) -> tuple[str, ...]:
@@ -134,20 +135,35 @@ class Dataset(Source):
             "that are there as a labelled subset."
         )
 
-    def shared(self, first: str, second: str) -> list[str]:
-        """The ids in both splits, less those that name a different picture in each."""
-        with suppress(MissingDataError):
-            common = set(self.listed(first)) & set(self.listed(second))
-            return sorted(image_id for image_id in common if self._same_picture(first, second, image_id))
-        return []
+    def copies(self, first: str, second: str, *, images: bool = True) -> list[tuple[str, str]]:
+        """Each id of `second` whose photo `first` holds too, after that photo's id in `first`."""
+        key = first, second, images
+        if key not in self._copies:
+            self._copies[key] = []
+            with suppress(MissingDataError):
+                ids = {name: self.listed(name) for name in (first, second)}
+                for group in identical_images(self.reader, ids, decode=images):
+                    originals = [image_id for name, image_id in group if name == first]
+                    self._copies[key] += [
+                        (image_id if (first, image_id) in group else originals[0], image_id)
+                        for name, image_id in group
+                        if originals and name == second
+                    ]
+        return self._copies[key]
 
-    def leak(self, first: str, second: str) -> str | None:
-        shared = self.shared(first, second)
+    def leak(self, first: str, second: str, *, images: bool = True) -> str | None:
+        """Why two splits cannot be used together. A benchmark may repeat a photo, but never an id."""
+        shared = [
+            one if one == other else f"{one} = {other}"
+            for one, other in self.copies(first, second, images=images)
+            if one == other or not self.published
+        ]
         if not shared:
             return None
         return (
             f"The {first} and {second} splits of {self.name} share {len(shared):,} images ({some(shared)}), "
-            f"so scores would be inflated. Remove them from one split, in {self.reader.root}."
+            f"so scores would be inflated. Remove them from one split, in {self.reader.root}. "
+            "`segrepro data check` lists them all."
         )
 
     def expected(self, name: str) -> int:
@@ -165,9 +181,3 @@ class Dataset(Source):
             *(reader.depth_paths(name, image_id, modality) if images and modality != "rgb" else ()),
         )
         return tuple(path for path in paths if path is not None)
-
-    def _same_picture(self, first: str, second: str, image_id: str) -> bool:
-        one, other = self.reader.image_path(first, image_id), self.reader.image_path(second, image_id)
-        if one is None or other is None:
-            return np.array_equal(self.reader.image(first, image_id), self.reader.image(second, image_id))
-        return one == other or (one.exists() and other.exists() and filecmp.cmp(one, other, shallow=False))

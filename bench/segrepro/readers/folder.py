@@ -13,6 +13,7 @@ from pydantic import Field
 from segrepro.catalog.definitions import DatasetDefinition, Definition, Share, validated
 from segrepro.errors import InputError, MissingDataError
 from segrepro.protocols import VOID
+from segrepro.readers.copies import identical_images
 from segrepro.readers.io.decode import read_image, read_mask
 from segrepro.readers.io.lookup import default_void
 from segrepro.readers.io.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, by_stem, some, walk
@@ -86,13 +87,11 @@ class Folder(Reader):
     def ids(self, split: str) -> list[str]:
         if not self._undivided:
             return self._given_ids(split)
-        draws = {image_id: self._draw(image_id) for image_id in self._given_ids("train")}
-        share = self.options.val_share
-        held_out = {image_id for image_id, draw in draws.items() if draw < share}
-        if 0 < share < 1 and len(draws) > 1:
-            ranked = sorted(draws, key=draws.__getitem__)
-            held_out = (held_out | {ranked[0]}) - {ranked[-1]}
-        return [image_id for image_id in draws if (image_id in held_out) == (split == "val")]
+        draws, share = self._draws, self.options.val_share
+        if 0 < share < 1 and len(ranked := sorted(set(draws.values()))) > 1:
+            # Each side gets at least one photo.
+            share = min(max(share, ranked[1]), ranked[-1])
+        return [image_id for image_id, draw in draws.items() if (draw < share) == (split == "val")]
 
     def labelled(self, split: str) -> bool:
         return split != "test" or not self.found(split).masks.keys().isdisjoint(self.ids(split))
@@ -116,7 +115,7 @@ class Folder(Reader):
         if self._undivided:
             notes.append(
                 f"No validation split is given, so about {self.options.val_share:.0%} of the images, "
-                "chosen by a hash of their names, are held out as val."
+                "chosen by a hash of their names, are held out as val. Identical photos stay on one side."
             )
         used = {self.mask_path(split, image_id) for split in self.splits() for image_id in self.ids(split)}
         if unused := [
@@ -175,6 +174,16 @@ class Folder(Reader):
             name if name in found.images or name in found.masks else f"/{name}".split(folder)[-1].lstrip("/")
             for name in read_split_list(self._lists[split])
         ]
+
+    @cached_property
+    def _draws(self) -> dict[str, float]:
+        """Each image's place in the automatic split. Copies of a photo take that of its shortest name."""
+        draws = {image_id: self._draw(image_id) for image_id in self._given_ids("train")}
+        if 0 < self.options.val_share < 1:
+            for group in identical_images(self, {"train": list(draws)}):
+                ids = sorted((image_id for _, image_id in group), key=len)
+                draws |= dict.fromkeys(ids, draws[ids[0]])
+        return draws
 
     def _draw(self, image_id: str) -> float:
         """A number in [0, 1) from the name alone, so that adding images moves no other between splits."""

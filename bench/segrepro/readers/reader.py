@@ -1,6 +1,7 @@
 """What a dataset format provides. Built-in formats and users' own readers subclass `Reader`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -122,24 +123,23 @@ class Reader:
         return path if is_picture(path) and normalised(path.stem) == image_id.rpartition("/")[2] else None
 
     def image_digests(self, split: str, ids: Sequence[str]) -> list[str]:
-        """A hash of each image's pixels. An image that is not on disk is the same as no other."""
-        photos, containers, digests = {}, {}, {}
-        prefix = f"{digest(self.definition.model_dump(mode='json'))} {split} "
-        for image_id in ids:
-            if (path := self.image_path(split, image_id)) is None:
-                digests[image_id] = pixel_digest(self.image(split, image_id))
-            elif not path.exists():
-                digests[image_id] = digest(str(path))
-            elif self.photo_path(split, image_id):
-                photos[image_id] = path
-            else:
-                containers[prefix + image_id] = path
-        hashes = self.hashes.of_photos(photos.values())
-        frames = self.hashes.named(
-            containers, lambda name: pixel_digest(self.image(split, name.removeprefix(prefix)))
-        )
-        digests |= {image_id: hashes[path] for image_id, path in photos.items()}
-        return [digests.get(image_id) or frames[prefix + image_id] for image_id in ids]
+        """A hash of each image's pixels. An image that is absent or damaged is the same as no other."""
+        paths = [self.image_path(split, image_id) for image_id in ids]
+        reading = digest([self.definition.reader, self.definition.version, str(self.definition.options)])
+        names = [f"{reading} {path} {split} {image_id}" for path, image_id in zip(paths, ids, strict=True)]
+        samples = dict(zip(names, ids, strict=True))
+
+        def compute(name: str) -> str:
+            photo = self.photo_path(split, samples[name])
+            with suppress(InputError):
+                return pixel_digest(
+                    read_image(photo, upright=False) if photo else self.image(split, samples[name])
+                )
+            return digest([str(self.image_path(split, samples[name])), samples[name]])
+
+        files = {name: path for name, path in zip(names, paths, strict=True) if path and path.exists()}
+        remembered = self.hashes.named(files, compute)
+        return [remembered.get(name) or compute(name) for name in names]
 
     def _given(self, path: Path | None, kind: str) -> Path:
         if path is None:

@@ -30,6 +30,8 @@ class Split:
     partial: bool
     files: tuple[tuple[Path, ...], ...] = field(repr=False)
     """The files that each sample needs."""
+    also_in_train: frozenset[str] = field(default=frozenset(), repr=False)
+    """The ids whose photo the training split holds too. Only a published benchmark may have any."""
     _sizes: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

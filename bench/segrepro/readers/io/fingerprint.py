@@ -9,10 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from segrepro.errors import InputError
 from segrepro.files import digest, file_digest, write_text
 from segrepro.progress import track
-from segrepro.readers.io.decode import read_image
 from segrepro.readers.io.prefetch import in_threads
 
 _FILES_PER_TASK = 16
@@ -30,17 +28,6 @@ class Hashes:
     def of(self, paths: Iterable[Path]) -> dict[str, str]:
         """Each file's hash, by its path as a string."""
         return self.named({str(path): path for path in paths}, lambda name: file_digest(Path(name)))
-
-    def of_photos(self, paths: Iterable[Path]) -> dict[Path, str]:
-        """The hash of each photo's pixels as stored. A damaged photo is the same as no other."""
-        photos = {f"pixels {path}": path for path in paths}
-
-        def decoded(name: str) -> str:
-            with suppress(InputError):
-                return pixel_digest(read_image(photos[name], upright=False))
-            return digest(name)
-
-        return {photos[name]: value for name, value in self.named(photos, decoded).items()}
 
     def named(self, files: Mapping[str, Path], compute: Callable[[str], str]) -> dict[str, str]:
         """`compute(name)` for each name, unless its file is unchanged since that was last computed."""
