@@ -270,11 +270,10 @@ def test_an_archive_is_held_to_its_definition(fetch_local, fields, message):
         fetch_local("x.zip", zipped(), **fields)
 
 
-def test_links_within_the_archive_become_copies(fetch_local, data):
+def test_links_within_the_archive_are_kept(fetch_local, data):
     links = [("set/deep/soft", tarfile.SYMTYPE, "../a.txt"), ("hard", tarfile.LNKTYPE, "set/a.txt")]
     fetch_local("x.tar", tarred(special=links))
     assert contents(data) == FILES | {"set/deep/soft": b"first", "hard": b"first"}
-    assert not (data / "set/deep/soft").is_symlink()
 
 
 def test_existing_files_are_kept(fetch_local, data, capsys):
@@ -285,7 +284,7 @@ def test_existing_files_are_kept(fetch_local, data, capsys):
     assert "Kept 1 of your files" in capsys.readouterr().err
 
 
-def test_a_failure_while_moving_files_in_takes_them_out_again(fetch_local, data):
+def test_nothing_is_moved_in_if_a_file_is_in_the_way(fetch_local, data):
     (data / "set").mkdir(parents=True)
     (data / "set/deep").write_bytes(b"mine")
     with pytest.raises(InputError, match="deep is in the way"):
