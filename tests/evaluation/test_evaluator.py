@@ -188,7 +188,7 @@ def test_an_unlabelled_split_leaves_the_servers_archives(painted, tmp_path):
         assert archive.getnames() == [
             f"results/VOC2012/Segmentation/comp6_val_cls/0{i}.png" for i in range(3)
         ]
-        mask = Image.open(archive.extractfile(archive.getnames()[2]))
+        mask = Image.open(io.BytesIO(archive.extractfile(archive.getnames()[2]).read()))
         assert (mask.mode, mask.getpalette()[3:9]) == ("P", [128, 0, 0, 0, 128, 0])
         assert np.array_equal(
             mask, full_scores(torch.tensor(split.image(2)).permute(2, 0, 1)[None]).argmax(0)
