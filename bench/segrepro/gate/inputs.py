@@ -11,10 +11,11 @@ from segrepro.catalog.papers import SIZE_MEASURES, Measure
 from segrepro.errors import InputError
 from segrepro.files import read_text
 from segrepro.gate.entries import NOT_REACHED, Entry, Kind, Results
-from segrepro.gate.sheet import Line, Numbers, half_unit, read_sheet
+from segrepro.gate.sheet import Numbers, half_unit
 from segrepro.metrics.scores import METRICS
 from segrepro.profiling.rows import place
 from segrepro.reporting.paper.measures import TIME_MEASURES
+from segrepro.sheets import Line, read_sheet
 from segrepro.store.results import Protocol
 
 _TABLES, _SCORES, _PROFILE = "a report's cells", "one evaluation's scores", "a profile"

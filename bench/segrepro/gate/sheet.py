@@ -1,48 +1,10 @@
-"""Reads a CSV file that a spreadsheet may have saved again."""
+"""Reads the numbers of a CSV file that a spreadsheet may have saved again."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
-from pathlib import Path
 
 from segrepro.errors import InputError
-from segrepro.markup import unescape_csv
-
-Line = tuple[str, dict[str, str]]
-"""Where it is, and its cells by heading."""
-
-
-def read_sheet(text: str, path: Path, required: Sequence[str]) -> list[Line] | None:
-    """The lines under the first one that has the `required` headings. None if there is no such line."""
-    lines = io.StringIO(text)
-    for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            header = ["_".join(name.strip(' "\n').casefold().split()) for name in line.split(delimiter)]
-            if not set(required) <= set(header):
-                continue
-            if repeated := [name for name in header if name and header.count(name) > 1]:
-                raise InputError(f'{path}, line {number}: two columns are headed "{repeated[0]}". Keep one.')
-            return list(_body(lines, header, delimiter, path, number))
-    return None
-
-
-def _body(lines: io.StringIO, header: list[str], delimiter: str, path: Path, start: int) -> Iterator[Line]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            where = f"{path}, line {start + reader.line_num}"
-            cells = [unescape_csv(" ".join(cell.split())) for cell in cells]
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{where}: {len(cells)} cells under {len(header)} headings. "
-                    f'Put any cell that holds "{delimiter}" in double quotes.'
-                )
-            if any(cells):
-                yield where, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {start + reader.line_num}: {error}. Check its quotes.") from error
 
 
 class Numbers:

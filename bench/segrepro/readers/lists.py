@@ -1,40 +1,50 @@
 """Class lists, label maps and split lists, as people and spreadsheets write them."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from segrepro.errors import InputError
 from segrepro.files import read_text
 from segrepro.protocols import MAX_CLASSES, VOID
-from segrepro.readers.io.columns import NUMBER, by_heading
 from segrepro.readers.io.decode import Colour
 from segrepro.readers.io.lookup import default_void
 from segrepro.readers.io.pairing import MASK_SUFFIXES, normalised, some
 from segrepro.readers.io.palette import VOID_COLOUR
+from segrepro.sheets import DELIMITERS, Row, by_heading, read_rows
 
 MAX_FILE_ID = 2**24
 
-_VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"})
-_HEADINGS = frozenset(
-    {"class", "classes", "classname", "label", "labels", "name", "names", "category", "categories"}
-    | {"classid", "id", "idx", "index", "number", "pixel", "value"}
-)
-_CHANNELS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
-_ID_HEADING = re.compile(r"(image|file)?[ _]?(id|name|path)?s?", re.IGNORECASE)
-_NUMBERED = re.compile(r"(-?\d{1,9})(?:\s*[:=]\s*|\.?\s+)(\S.*)", re.ASCII)
-_NAMED = re.compile(r"(\S.*?)\s*([:=\s])\s*(-?\d{1,9})", re.ASCII)
+_NUMBER = r"-?[0-9]{1,9}(?:\.0+)?"
+_RGB = r"#[0-9a-fA-F]{6}|\"?[(\[]?[0-9]{1,9}(?:[\s,;|]+[0-9]{1,9}){2}[)\]]?\"?"
+_ID, _COLOUR, _NAME = f"(?P<id>{_NUMBER})", f"(?P<colour>{_RGB})", r"(?P<name>\S(?:.*?\S)??)"
+_THEN = rf"\s*[{DELIMITERS}:=\uff1a]\s*"
+_FORMS = {
+    "7,road,128,64,128": _ID + _THEN + _NAME + _THEN + _COLOUR,
+    "road,7,128,64,128": _NAME + _THEN + _ID + _THEN + _COLOUR,
+    "road:128,64,128": rf"{_NAME}(?:{_THEN}{_COLOUR}(?:\s*:.*)?|::[^:]*:[^:]*)",
+    "128 64 128 road": rf"{_COLOUR}(?:{_THEN}|\s+){_NAME}",
+    "7,road": rf"{_ID}(?:{_THEN}|\s+[-–—]\s+|[.)]?\s+){_NAME}",
+    "road,7": _NAME + _THEN + _ID,
+}
+"""The lines that a list without a header may have, by example. All its lines have the same form."""
+_STRAY_NUMBER = re.compile(rf"(?:^|[{DELIMITERS}])\s*(?:{_NUMBER}|{_RGB})\s*(?:[{DELIMITERS}]|$)|::$")
 _JSON_OR_YAML = re.compile(r"""[\[{]\s*(["'{].*|\d+\s*:.*)?|(names|classes|labels):\s*([\[{].*)?""")
-_MOST_TITLE_LINES = 3
-_RGB = r"(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*(\d{1,9})"
-_COLOURED = re.compile(rf"(.+?)\s*:\s*(?:{_RGB}\s*(?::.*)?|:[^:]*:[^:]*)")
-_EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
-_FIRST_FILE = re.compile(rf"(.+?)(?:{_EXTENSION})(?:[\s,;].*)?", re.IGNORECASE)
+_MOST_TITLE_LINES = 4
 
-Line = tuple[int, str]
+_NAME_HEADINGS = ("name", "classname", "labelname", "categoryname", "names", "class", "label", "category")
+_ID_HEADING = re.compile(r".*(id|idx|index|value)|class|label|number|pixel")
+_COLOUR_HEADING = re.compile(r".*(colou?r|hex|rgb)(code)?")
+_TITLE_WORDS = frozenset({"classes", "labels", "names", "categories", "legend", "list", "dataset"})
+_HEADING_WORDS = _TITLE_WORDS | {*_NAME_HEADINGS, "classid", "id", "idx", "index", "number", "pixel", "value"}
+_VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"})
+_FIRST_NAMES = _VOID_NAMES | {"background", "bg"}
+
+_IMAGE_HEADING = re.compile(r"(image|img|photo|file){0,2}(id|name|path)?s?")
+_EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
+_FIRST_FILE = re.compile(rf"(.+?)(?:{_EXTENSION})(?:[\s,;|].*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,53 +64,36 @@ class _Entry:
 
 
 def read_class_list(path: Path) -> ClassList:
-    """One class a line: a name, an id and a name, or a name and a colour (`road:128,64,128`)."""
-    written = _written(path)
-    lines = _trimmed(written)
-    if not lines:
-        raise InputError(f"{path} names no classes. Write one class a line.")
-    if any(_JSON_OR_YAML.fullmatch(text) for _, text in lines):
+    """One class a line: under a header, in one of the known forms, or as a name alone."""
+    rows = read_rows(normalised(read_text(path)), path)
+    if any(_JSON_OR_YAML.fullmatch(row.text) for row in rows):
         raise InputError(f"{path} looks like JSON or YAML. Write one class a line, as in road or 7,road.")
-    entries = (
-        _headed(written, path)
-        or _label_map(lines, path)
-        or _table(lines, path)
-        or _numbered(lines)
-        or _named(lines, path)
-        or _names(lines, path)
-    )
+    entries = (_under_header(rows) or _in_one_form(rows) or _names(rows)) if rows else []
     return _class_list(entries, path)
 
 
 def read_split_list(path: Path) -> tuple[str, ...]:
-    """One image a line, as a relative stem. An extension, and a mask's path after it, are dropped."""
-    ids = [_image_id(text) for _, text in _trimmed(_written(path))]
-    if ids and _ID_HEADING.fullmatch(re.split("[,;]", ids[0])[0]):
-        del ids[0]
+    """One image a line, as a relative stem: from the column that a header names, or else the first."""
+    rows = read_rows(normalised(read_text(path)), path)
+    names = [_unquoted(re.split(r'\t|(?<=")[,; ]', row.text)[0].strip()) for row in rows]
+    for place, row in enumerate(rows[:_MOST_TITLE_LINES]):
+        header = ["".join(_words(cell)) for cell in row.cells]
+        headings = [heading for heading in header if len(heading) > 1 and _IMAGE_HEADING.fullmatch(heading)]
+        if headings and not (place and _FIRST_FILE.fullmatch(names[0])):
+            # An `id` beside a file's name numbers the rows.
+            column = min(headings, key=lambda heading: heading in ("id", "ids", "name"))
+            if len(header) > 1 or not place:
+                body = rows[place + 1 :]
+                names = [by_heading(header, each)[column] for each in body] if header[1:] else names[1:]
+                break
+    paths = [name.replace("\\", "/").removeprefix("./").lstrip("/") for name in names]
+    ids = [named[1] if (named := _FIRST_FILE.fullmatch(name)) else name for name in paths if name]
     _refuse_repeats(ids, "image", path)
     return tuple(ids)
 
 
 def names_void(name: str) -> bool:
     return name.strip("_").lower() in _VOID_NAMES
-
-
-def _written(path: Path) -> list[Line]:
-    """The numbered lines, less comments and blank lines."""
-    text = read_text(path)
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.")
-    lines = list(enumerate(normalised(text).split("\n"), 1))
-    return [
-        line
-        for line, (_, content) in zip(lines, _trimmed(lines), strict=True)
-        if content.strip('",;\t ') and not content.startswith(("#", '"# ', "sep="))
-    ]
-
-
-def _trimmed(lines: Sequence[Line]) -> list[Line]:
-    """Less padding and a spreadsheet's empty cells."""
-    return [(number, text.strip().strip("\ufeff,;\t ")) for number, text in lines]
 
 
 def _words(text: str) -> list[str]:
@@ -112,133 +105,115 @@ def _unquoted(text: str) -> str:
     return quoted[1].replace('""', '"').strip() if quoted else text
 
 
-def _image_id(text: str) -> str:
-    first = re.split(r'\t|(?<=")[,; ]', text, maxsplit=1)[0].strip()
-    first = _unquoted(first).replace("\\", "/").removeprefix("./").lstrip("/")
-    named = _FIRST_FILE.fullmatch(first)
-    return named[1] if named else first
+def _entry(row: Row, fields: Mapping[str, str | None]) -> _Entry:
+    """The class of a row whose `name`, and any `id` and `colour`, have been picked out."""
+    name, number, paint = fields["name"], fields.get("id"), fields.get("colour")
+    if not name or not (number is None or re.fullmatch(_NUMBER, number)):
+        raise InputError(f'{row.where}: "{row.text}" needs a name and a whole number as its id.')
+    file_id = None if number is None else int(float(number))
+    if not paint:
+        return _Entry(name, file_id)
+    valid = re.fullmatch(_RGB, paint)
+    rgb = bytes.fromhex(paint[1:]) if valid and paint[0] == "#" else [*map(int, re.findall("[0-9]+", paint))]
+    if not valid or max(rgb) > 255:
+        raise InputError(f"{row.where}: {paint} is not a colour. Write R,G,B from 0 to 255, or #804080.")
+    return _Entry(name, file_id, (rgb[0], rgb[1], rgb[2]))
 
 
-def _colour(values: Iterable[str | int], path: Path, number: int) -> Colour:
-    red, green, blue = map(int, values)
-    if not all(0 <= value <= 255 for value in (red, green, blue)):
-        raise InputError(f"{path}, line {number}: {red},{green},{blue} is not a colour. Use 0 to 255.")
-    return red, green, blue
-
-
-def _label_map(lines: Sequence[Line], path: Path) -> list[_Entry]:
-    matches = [_COLOURED.fullmatch(_unquoted(text)) for _, text in lines]
-    if not any(matches) and not any(text.endswith("::") for _, text in lines):
-        return []
-    entries = []
-    for (number, text), match in zip(lines, matches, strict=True):
-        if not match:
-            raise InputError(f'{path}, line {number}: write "{text}" as name:R,G,B, like the other lines.')
-        colour = _colour(match.groups()[1:], path, number) if match[2] else None
-        entries.append(_Entry(match[1], colour=colour))
-    return entries
-
-
-def _headed(lines: Sequence[Line], path: Path) -> list[_Entry]:
-    for delimiter in "\t;,":
-        rows = [_cells(text, delimiter, path, number) for number, text in lines]
-        wide = (place for place, row in enumerate(rows[: _MOST_TITLE_LINES + 1]) if sum(map(bool, row)) > 1)
-        if (first := next(wide, None)) is None or first + 1 == len(rows):
+def _under_header(rows: Sequence[Row]) -> list[_Entry]:
+    """A table whose headings pick out the names, ids and colours, so that it may have other columns too."""
+    wide = (place for place, row in enumerate(rows[:_MOST_TITLE_LINES]) if sum(map(bool, row.cells)) > 1)
+    for place in wide:
+        header, body = ["".join(_words(cell)) for cell in rows[place].cells], rows[place + 1 :]
+        if not body or not set(header) & set(_NAME_HEADINGS) or _STRAY_NUMBER.search(rows[place].text):
             continue
-        columns = by_heading(rows[first], rows[first + 1 :], f"{path}, line {lines[first][0]}")
-        # Without ids or colours, a line above the header may as well be class 0.
-        if columns and (columns.ids or columns.colours or not first):
+        table = [by_heading(header, row) for row in body]
+        numeric = [key for key in header if any(re.fullmatch(_NUMBER, cells[key]) for cells in table)]
+        numbers = [key for key in numeric if all(re.fullmatch(_NUMBER, cells[key]) for cells in table)]
+        name = next((key for key in _NAME_HEADINGS if key in header and key not in numbers), None)
+        ids = [key for key in numeric if key != name and _ID_HEADING.fullmatch(key)]
+        if len(ids) > 1:
+            both = " or ".join(f'"{rows[place].cells[header.index(key)]}"' for key in ids[:2])
+            raise InputError(f"{rows[place].where}: the masks' ids could be {both}. Keep only that column.")
+        hues = [key for hue in ("red", "green", "blue") for key in (hue[0], hue) if key in header]
+        paints = hues or [key for key in header if _COLOUR_HEADING.fullmatch(key)][:1]
+        paints = (
+            paints if hues or any(re.fullmatch(_RGB, cells[k]) for cells in table for k in paints) else []
+        )
+        # Without ids, other numbers may yet be the ids, and a line above the header may be class 0.
+        if name and (ids or not ({*numeric} - {name, *paints} or (place and not paints))):
+            fields = {"name": [name], "id": ids, "colour": paints}
             return [
-                _Entry(
-                    columns.names[place],
-                    columns.ids[place] if columns.ids else None,
-                    _colour(columns.colours[place], path, number) if columns.colours else None,
+                _entry(
+                    row,
+                    {field: ",".join(cells[key] for key in keys) for field, keys in fields.items() if keys},
                 )
-                for place, (number, _) in enumerate(lines[first + 1 :])
+                for row, cells in zip(body, table, strict=True)
             ]
     return []
 
 
-def _table(lines: Sequence[Line], path: Path) -> list[_Entry]:
-    for delimiter in "\t;,":
-        rows = [_row(text, delimiter, path, number) for number, text in lines]
-        first = next((place for place, row in enumerate(rows) if row), None)
-        if first is None:
-            continue
-        # Only a header, and any title above it, may precede the rows.
-        header = _words(lines[first - 1][1]) if first else []
-        start = first if _HEADINGS.intersection(header) else max(first - 1, 0)
-        for (number, text), row in zip(lines[start:], rows[start:], strict=True):
-            if not row:
-                raise InputError(f'{path}, line {number}: give "{text}" the columns of the other lines.')
-        if [_CHANNELS[word] for word in header if word in _CHANNELS] not in ([], [0, 1, 2]):
-            raise InputError(f"{path}, line {lines[first - 1][0]}: put the colours in the order R, G, B.")
-        return [row for row in rows if row]
+def _in_one_form(rows: Sequence[Row]) -> list[_Entry]:
+    fits = {example: [_fields(form, row) for row in rows] for example, form in _FORMS.items()}
+    example, found = max(fits.items(), key=lambda fit: sum(map(bool, fit[1])))
+    first = next((place for place, fields in enumerate(found) if fields), 0)
+    # A heading, and any title above it, may precede the classes.
+    start = first if first and _HEADING_WORDS.intersection(_words(rows[first - 1].text)) else 0
+    misfits = [row for row, fields in zip(rows[start:], found[start:], strict=True) if not fields]
+    if not misfits:
+        return [_entry(row, fields) for row, fields in zip(rows, found, strict=True) if fields]
+    if start or len(misfits) < len(rows) / 2 or any(_stray_number(row.text) for row in rows):
+        raise InputError(
+            f'{misfits[0].where}: cannot tell the columns of "{misfits[0].text}" apart. Write every line as '
+            f"{example if any(found) else '7,road or road:128,64,128'}, or add a header row that calls "
+            "them id and name. Put quotes around a name that holds a comma."
+        )
     return []
 
 
-def _cells(text: str, delimiter: str, path: Path, number: int) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {number}: {error}. Write one class a line.") from error
+def _fields(form: str, row: Row) -> dict[str, str | None] | None:
+    match = re.fullmatch(form, _unquoted(row.text))
+    if not match or _stray_number(match["name"]) or not match["name"].strip(DELIMITERS):
+        return None
+    return match.groupdict() | {"name": _unquoted(match["name"])}
 
 
-def _row(text: str, delimiter: str, path: Path, number: int) -> _Entry | None:
-    cells = [cell for cell in _cells(text, delimiter, path, number) if cell]
-    numbers = [NUMBER.fullmatch(cell) for cell in cells]
-    values = [int(match[1]) for match in numbers if match]
-    shape = "".join("n" if match else "t" for match in numbers)
-    if shape in ("nt", "nn", "tn"):
-        return _Entry(cells[shape != "tn"], values[0])
-    if shape in ("tnnn", "nnnt"):
-        return _Entry(cells[shape.index("t")], colour=_colour(values, path, number))
-    if shape in ("ntnnn", "tnnnn"):
-        return _Entry(cells[shape.index("t")], values[0], _colour(values[1:], path, number))
-    if len(cells) > 2 and values:
+def _stray_number(text: str) -> bool:
+    """Whether one of several cells is a number or a colour, so that the text is more than a name."""
+    return _unquoted(text) == text and not re.fullmatch(_NUMBER, text) and bool(_STRAY_NUMBER.search(text))
+
+
+def _names(rows: Sequence[Row]) -> list[_Entry]:
+    names = [_unquoted(row.text) for row in rows] if rows[1:] else [*filter(None, rows[0].cells)]
+    stems, _, ends = zip(*(name.rpartition(" ") for name in names), strict=True)
+    if (
+        all(stems)
+        and len(set(stems)) == len(names)
+        and all(map(str.isdecimal, ends))
+        and {"0", "1"} & {*ends}
+    ):
         raise InputError(
-            f'{path}, line {number}: cannot tell the columns of "{text}" apart. '
-            "Keep id,name or name,R,G,B, or add a header row that calls them id and name. "
-            "Put quotes around a name that holds a comma."
-        )
-    return None
-
-
-def _numbered(lines: Sequence[Line]) -> list[_Entry]:
-    matches = [_NUMBERED.fullmatch(_unquoted(text)) for _, text in lines]
-    if not all(matches):
-        return []
-    return [_Entry(_unquoted(match[2]), int(match[1])) for match in matches if match]
-
-
-def _named(lines: Sequence[Line], path: Path) -> list[_Entry]:
-    """`road: 7` or `road=7`. After a mere space, a number may be part of the name, as in `grade 2`."""
-    matches = [match for _, text in lines if (match := _NAMED.fullmatch(_unquoted(text)))]
-    if len(matches) < len(lines) or len({match[1] for match in matches}) < len(lines):
-        return []
-    ids = [int(match[3]) for match in matches]
-    if all(match[2] in ":=" for match in matches):
-        return [_Entry(_unquoted(match[1]), own) for match, own in zip(matches, ids, strict=True)]
-    if min(ids) <= 1 and ids != list(range(len(ids))):
-        raise InputError(
-            f'{path}, line {lines[0][0]}: the number in "{lines[0][1]}" may be an id or part of the name. '
+            f'{rows[0].where}: the number in "{names[0]}" may be an id or part of the name. '
             "Put each id first, as in 0,background."
         )
-    return []
-
-
-def _names(lines: Sequence[Line], path: Path) -> list[_Entry]:
-    names = [_unquoted(text) for _, text in lines]
-    if len(names) == 1:
-        names = [_unquoted(name.strip()) for name in re.split("[,;\t]", lines[0][1]) if name.strip()]
-    words = set(_words(lines[0][1]))
-    if {"id", "name"} <= words or (words & _HEADINGS and words <= _HEADINGS | _CHANNELS.keys()):
+    if _may_be_title(rows[0].text, names[1:]):
         raise InputError(
-            f'{path}, line {lines[0][0]}: "{lines[0][1]}" may be a heading or class 0. '
-            "Delete the line, or number the classes, as in 0,background."
+            f'{rows[0].where}: "{rows[0].text}" may be a heading or class 0. If it is a heading, delete it '
+            f"or start it with #. If it is a class, number the lines, as in 0,{names[0]}."
         )
     # labelme's labels.txt opens with its void.
     return [_Entry(name) for name in names if name != "__ignore__"]
+
+
+def _may_be_title(first: str, others: Sequence[str]) -> bool:
+    """Whether a first line speaks of the list, or is written unlike the names under it."""
+    words, second = set(_words(first)), set(_words(others[0])) if others else set()
+    if words & _FIRST_NAMES:
+        return False
+    if {"id", "name"} <= words or (words and words <= _HEADING_WORDS) or words & _TITLE_WORDS - second:
+        return True
+    capitals = first != first.lower() and all(name == name.lower() for name in others)
+    return first.endswith(":") or (capitals and (" " in first or bool(second & _FIRST_NAMES)))
 
 
 def _class_list(entries: Sequence[_Entry], path: Path) -> ClassList:
