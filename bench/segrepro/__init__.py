@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from segrepro.kernels.argmax import upsample_argmax as upsample_argmax
     from segrepro.kernels.crf import dense_crf as dense_crf
     from segrepro.networks.holistic import holistic_filter as holistic_filter
-    from segrepro.scoring.arrays import score as score
+    from segrepro.workflows.score import score as score
 
 _HOMES = {
     "InputError": "errors",
@@ -21,7 +21,7 @@ _HOMES = {
     "evaluate": "api",
     "holistic_filter": "networks.holistic",
     "profile": "api",
-    "score": "scoring.arrays",
+    "score": "workflows.score",
     "upsample_argmax": "kernels.argmax",
 }
 __all__ = list(_HOMES)

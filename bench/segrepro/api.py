@@ -59,6 +59,7 @@ def evaluate(
     from segrepro.hardware import Hardware
     from segrepro.planning.bindings import Request
     from segrepro.readers.dataset import Dataset, open_dataset
+    from segrepro.reporting.scores.details import guard_details, write_details
     from segrepro.scoring.result import result
     from segrepro.workflows.predict import evaluation_options
 
@@ -78,6 +79,7 @@ def evaluate(
     if not isinstance(dataset, Dataset):
         definition = request.catalog.dataset(fspath(dataset))
         dataset = open_dataset(definition, request.data, allow_partial=allow_partial)
+    guard_details(out, dataset=dataset)
     adapter, own_modality = _adapter(model, dataset, request)
     images = dataset.split(split or dataset.report_split, own_modality or modality)
     wanted = ["plain", *([scorers] if isinstance(scorers, str) else scorers)]
@@ -87,9 +89,6 @@ def evaluate(
             adapter, images, chosen, hardware, scorers=dict.fromkeys(wanted), folder=folder
         )
     if folder:
-        from segrepro.reporting.scores.details import write_details
-
-        evaluation.save(folder)
         write_details(evaluation, folder)
     return result(evaluation)
 

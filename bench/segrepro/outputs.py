@@ -143,7 +143,10 @@ class Outputs:
         real = Path(os.path.realpath(folder))
         for above in (real, *real.parents):
             if given := self._inputs.get(str(above)):
-                raise InputError(f"{folder} is in the input {given}, which it would change. Write elsewhere.")
+                raise InputError(
+                    f"{folder} is in the input {given}, where a picture would pass for a mask or a photo. "
+                    "Write elsewhere."
+                )
         existing = next(above for above in (real, *real.parents) if above.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK):
             raise InputError(f"Cannot write in {folder}: {existing} is a file, or is read-only.")

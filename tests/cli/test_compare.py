@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 import segrepro
+from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.cli.main import main
-from segrepro.readers.dataset import open_dataset
 from segrepro.scoring.folders import score_split
 from segrepro.scoring.result import result
 from segrepro.store.results import JobRecord
@@ -82,7 +82,7 @@ def test_masks_under_a_dataset_compare_with_a_stored_model():
     conditions = {"device": "cpu", "precision": "float32", "finished": "", "wall_seconds": 0}
     store.finish(JobRecord(key="abcd1234", kind="evaluate", label="", identity={}, **conditions))
     store.name("mine", "evaluate", "abcd1234")
-    score_split(Path("data/masks/val"), open_dataset(split.dataset.definition, None)).save(Path("masks"))
+    score_split(Path("data/masks/val"), split, EvaluationOptions()).save(Path("masks"))
     for name in ("mine", "abcd"):
         facts = json.loads(run(f"masks {name} --json").stdout)
         assert facts["difference"]["miou"]["difference"] == 100 - result(evaluation).miou > 0

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from official_files import opened, write_ids, write_lines, write_mat, write_photo
+from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError, MissingDataError
 from segrepro.scoring.folders import score_split
 
@@ -142,5 +143,5 @@ def test_predictions_of_whole_frames_are_cropped_as_the_truth_is(official, tmp_p
     whole = np.ones((480, 640), np.uint8)
     whole[45, 40:44] = 1, 1, 14, 17
     np.save(tmp_path / "img_5002.npy", whole)
-    evaluation = score_split(tmp_path, split_of(official).dataset, "test")
+    evaluation = score_split(tmp_path, split_of(official), EvaluationOptions())
     assert evaluation.counts["plain"].sum(axis=(0, 2)).tolist() == [4, 4, 4]

@@ -1,7 +1,7 @@
 """`segrepro score`."""
 
-from pathlib import Path
-from typing import get_args
+import warnings
+from typing import Any, get_args
 
 import click
 
@@ -9,7 +9,9 @@ from segrepro.cli import options
 from segrepro.protocols import Average
 
 
-def _parse_void(_ctx: click.Context, _param: click.Parameter, text: str) -> int | None:
+def _parse_void(_ctx: click.Context, _param: click.Parameter, text: str | None) -> int | str | None:
+    if text is None:
+        return "default"
     try:
         return None if text.strip().lower() == "none" else int(text)
     except ValueError:
@@ -35,10 +37,8 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
 @click.option(
     "--void",
     metavar="V",
-    default="255",
-    show_default=True,
     callback=_parse_void,
-    help="The id of unlabelled pixels, or none.",
+    help="The id of unlabelled pixels, or none.  [default: 255]",
 )
 @click.option(
     "--map",
@@ -64,24 +64,7 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
 @options.catalog
 @click.option("--out", type=options.FOLDER, help="Write the details here, in a form that `compare` takes.")
 @options.as_json
-@click.pass_context
-def command(
-    ctx: click.Context,
-    predictions: Path,
-    truths: Path | None,
-    classes: str | None,
-    void: int | None,
-    mapping: dict[int, int],
-    shift: int,
-    average: Average | None,
-    dataset: str | None,
-    split: str | None,
-    allow_partial: bool,
-    data: Path | None,
-    catalogs: tuple[Path, ...],
-    out: Path | None,
-    as_json: bool,
-) -> None:
+def command(as_json: bool, **arguments: Any) -> None:
     """Score a folder of masks against another folder, or under a dataset's protocol.
 
     \b
@@ -91,38 +74,16 @@ def command(
     Masks are paired by their path under each folder, whatever their extension.
     """
     from segrepro.progress import say
-    from segrepro.scoring import folders
-    from segrepro.scoring import result as summary
+    from segrepro.scoring.result import describe, summary
+    from segrepro.workflows.score import ScoreHint, score
 
-    void_given = ctx.get_parameter_source("void") != click.core.ParameterSource.DEFAULT
-    if out:
-        folders.refuse_output_among_masks(out, [predictions, truths] if truths else [predictions])
-    if dataset:
-        if truths or classes or void_given or mapping:
-            raise click.UsageError(
-                "--dataset gives the truth and its ids: drop TRUTH, --classes, --void and --map."
-            )
-        from segrepro.catalog.catalog import Catalog
-        from segrepro.readers.dataset import open_dataset
-
-        opened = open_dataset(Catalog(catalogs).dataset(dataset), data, allow_partial=allow_partial)
-        evaluation = folders.score_split(predictions, opened, split, average, shift, allow_partial)
-    elif truths and classes and not split:
-        rules = folders.folder_rules(classes, void, void_given, mapping, shift)
-        evaluation = folders.score_folders(predictions, truths, rules, average or "union", allow_partial)
-    else:
-        raise click.UsageError("Give either TRUTH and --classes, or --dataset and --split.")
-
-    if out:
-        from segrepro.reporting.scores.details import write_details
-
-        evaluation.save(out)
-        write_details(evaluation, out)
-        say(f"Wrote {out / 'details.md'}")
+    with warnings.catch_warnings(action="ignore", category=ScoreHint):
+        scores = score(**arguments)
+    if arguments["out"]:
+        say(f"Wrote {arguments['out'] / 'details.md'}")
     if as_json:
-        facts = summary.summary(evaluation)
-        options.print_json(facts)
-        for hint in facts["hints"]:
+        options.print_json(summary(scores.evaluation))
+        for hint in scores.hints:
             say(f"Hint: {hint}")
     else:
-        click.echo(summary.describe(evaluation))
+        click.echo(describe(scores.evaluation))

@@ -1,7 +1,6 @@
-"""`segrepro.score`: masks that are already in memory."""
+"""Scores masks that are already in memory."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
 from os import PathLike
 from typing import Any
@@ -11,46 +10,15 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.protocols import Average
 from segrepro.readers.io.decode import as_ids, check_size
-from segrepro.scoring.ids import (
-    DEFAULT_VOID,
-    Compared,
-    IdRules,
-    compared,
-    evaluate_masks,
-    loose_protocol,
-    numbered,
-)
-from segrepro.scoring.result import Result, result
+from segrepro.scoring.ids import Compared, IdRules, compared, evaluate_masks, loose_protocol
+from segrepro.store.results import Evaluation
 
 _TINY_SIDE = 4
 
 
-def score(
-    predictions: Iterable[Any],
-    truths: Iterable[Any],
-    classes: int | Sequence[str] = 21,
-    void: int | None = DEFAULT_VOID,
-    *,
-    average: Average = "union",
-    mapping: Mapping[int, int] | None = None,
-    shift: int = 0,
-) -> Result:
-    """Score predicted masks against true ones, from counts over the whole set.
-
-    Each item is an (H, W) array or tensor of ids, or a batch of them. Items are read one at a time and
-    never changed. `classes` is their number or their names, and `void` is the id of unlabelled pixels.
-    `mapping` renumbers both sides at once, before void is picked out; `shift` is first added to the
-    predicted ids alone. A likely mistake, such as ids that are off by one, also gives a warning.
-    """
-    if isinstance(void, str):
-        raise InputError(f'void is "{void}". Give an id, or None.')
-    renumbering = {int(source): int(target) for source, target in (mapping or {}).items()}
-    rules = IdRules(numbered(classes), None if void is None else int(void), renumbering, int(shift))
+def score_arrays(predictions: Any, truths: Any, rules: IdRules, average: Average) -> Evaluation:
     pairs = _paired(predictions, truths, len(rules.classes.names))
-    scores = result(evaluate_masks(pairs, rules, loose_protocol(rules, average)))
-    for hint in scores.hints:
-        warnings.warn(hint, stacklevel=2)
-    return scores
+    return evaluate_masks(pairs, rules, loose_protocol(rules, average))
 
 
 def _paired(predictions: Iterable[Any], truths: Iterable[Any], classes: int) -> Iterator[Compared]:
@@ -69,8 +37,7 @@ def _masks(items: Iterable[Any], kind: str, classes: int) -> Iterator[np.ndarray
         isinstance(items, Iterable) or hasattr(items, "__getitem__")
     ):
         raise InputError(
-            f"The {kind}s are a {type(items).__name__}. Give a list of arrays, or run `segrepro score` on "
-            "two folders."
+            f"The {kind}s are a {type(items).__name__}. Give two lists of arrays, or two folders."
         )
     index = 0
     for item in [items] if getattr(items, "ndim", None) in (1, 2) and not _is_ragged(items) else items:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from segrepro.errors import InputError
 from segrepro.progress import track
-from segrepro.protocols import Average
-from segrepro.readers.io.decode import read_mask
+from segrepro.protocols import Average, MaskSource
+from segrepro.readers.io.decode import as_ids, read_mask
 from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.io.pairing import find_masks, normalised, pair, some
 from segrepro.readers.io.prefetch import across_cores
 from segrepro.readers.lists import ClassList, read_class_list
 from segrepro.scoring.ids import (
-    DEFAULT_VOID,
     Compared,
     IdRules,
     compared,
@@ -27,33 +29,25 @@ from segrepro.scoring.ids import (
 from segrepro.store.results import Evaluation, Protocol
 
 if TYPE_CHECKING:
-    from segrepro.readers.dataset import Dataset
+    from segrepro.catalog.definitions import EvaluationOptions
     from segrepro.readers.split import Split
 
 
-def class_list(classes: str) -> ClassList:
-    """`classes` is a number, or the path of a class list or label map."""
+def class_list(classes: int | Sequence[str] | PathLike[str]) -> ClassList:
+    """From a number, the classes' names, or the path of a class list or label map."""
+    if not isinstance(classes, str | PathLike):
+        return numbered(classes)
     try:
-        count = int(classes)
+        count = int(str(classes))
     except ValueError:
         return read_class_list(Path(classes))
     return numbered(count)
 
 
-def folder_rules(
-    classes: str, void: int | None, void_given: bool, mapping: Mapping[int, int], shift: int
-) -> IdRules:
-    listed = class_list(classes)
-    # A list that goes out of its way to number a class 255 has said what 255 means.
-    if not void_given and 0 <= listed.file_ids.get(DEFAULT_VOID, DEFAULT_VOID) < DEFAULT_VOID - 1:
-        void = None
-    return IdRules(listed, void, mapping, shift, settled=void_given)
-
-
 def score_folders(
     predictions: Path, truths: Path, rules: IdRules, average: Average = "union", allow_partial: bool = False
 ) -> Evaluation:
-    pairing = pair(_masks_in(predictions), _masks_in(truths))
+    pairing = pair(masks_in(predictions), masks_in(truths))
     _refuse_unpaired(pairing.pairs, pairing.only_second, pairing.only_first, allow_partial)
     files, colours = list(pairing.pairs.items()), rules.classes.colours
 
@@ -66,42 +60,66 @@ def score_folders(
 
 
 def score_split(
-    predictions: Path,
-    dataset: Dataset,
-    name: str | None = None,
-    average: Average | None = None,
+    predictions: Path | MaskSource,
+    split: Split,
+    options: EvaluationOptions,
+    *,
+    numbering: ClassList | None = None,
     shift: int = 0,
     allow_partial: bool = False,
+    allow_extra: bool = False,
 ) -> Evaluation:
-    """The result is comparable with a model's evaluation on that split."""
-    from segrepro.catalog.definitions import EvaluationOptions
+    """The result is comparable with a model's evaluation on that split.
+
+    The predictions hold the ids and colours of `numbering`, or else the dataset's own. With `allow_extra`,
+    their folder may also hold those of other images.
+    """
     from segrepro.scoring.protocol import protocol_of
 
-    split = dataset.split(name or dataset.report_split, images=False)
     if not split.labelled:
-        raise InputError(f"The {split.name} split of {dataset.name} has no labels. Choose another --split.")
-    split, files = _matched(split, _masks_in(predictions), allow_partial)
-    reader = dataset.reader
+        raise InputError(
+            f"The {split.name} split of {split.dataset.name} has no labels. Choose another --split."
+        )
+    split, prediction_of = find_predictions(predictions, split, numbering, allow_partial, allow_extra)
+    reader = split.dataset.reader
 
     def read(index: int) -> Compared:
         sample = split.name, split.ids[index]
         where = reader.mask_path(*sample) or f"the truth of {sample[1]}"
-        prediction = reader.scored_part(read_mask(files[index], reader.colours), files[index])
-        return compared(sample[1], prediction, files[index], reader.mask(*sample), where)
+        return compared(sample[1], *prediction_of(index), reader.mask(*sample), where)
 
-    file_ids = Lookup(reader.file_ids, len(dataset.classes)).file_ids
-    rules = IdRules(ClassList(dataset.classes, file_ids), shift=shift)
-    protocol = protocol_of(split, EvaluationOptions(average=average))
-    protocol = protocol.model_copy(update={"options": rules.options()})
+    rules, protocol = rules_of(split, numbering, shift), protocol_of(split, options)
+    protocol = protocol.model_copy(update={"options": protocol.options | rules.options()})
     return _evaluate(read, len(split), rules, protocol, allow_partial)
 
 
-def refuse_output_among_masks(out: Path, folders: Sequence[Path]) -> None:
-    for folder in folders:
-        if out.resolve().is_relative_to(folder.resolve()):
-            raise InputError(
-                f"--out {out} is in {folder}, where its picture would pass for a mask. Choose another."
-            )
+def rules_of(split: Split, numbering: ClassList | None, shift: int = 0) -> IdRules:
+    file_ids = Lookup(split.dataset.reader.file_ids, len(split.dataset.classes)).file_ids
+    return IdRules(ClassList(split.dataset.classes, file_ids), shift=shift, numbering=numbering)
+
+
+def find_predictions(
+    source: Path | MaskSource,
+    split: Split,
+    numbering: ClassList | None,
+    allow_partial: bool,
+    allow_extra: bool,
+) -> tuple[Split, Callable[[int], tuple[np.ndarray, object]]]:
+    """The images that have a prediction, and what reads the nth one's ids and says where they are from."""
+    reader = split.dataset.reader
+    if isinstance(source, Path):
+        split, files = _matched(split, masks_in(source), allow_partial, allow_extra)
+
+    def read(index: int) -> tuple[np.ndarray, object]:
+        if isinstance(source, Path):
+            where: object = files[index]
+            ids = read_mask(files[index], (numbering or reader).colours)
+        else:
+            where = f"The prediction for {split.ids[index]}"
+            ids = as_ids(np.asarray(source.mask(split.ids[index])), where)
+        return reader.scored_part(ids, where), where
+
+    return split, read
 
 
 def _evaluate(
@@ -113,13 +131,15 @@ def _evaluate(
         return evaluate_masks(track(images, "Scoring masks", count), rules, protocol)
 
 
-def _masks_in(folder: Path) -> dict[str, Path]:
+def masks_in(folder: Path) -> dict[str, Path]:
     if masks := find_masks(folder):
         return masks
     raise InputError(f"{folder} holds no masks. Give the folder of PNG, TIFF, BMP or .npy files.")
 
 
-def _matched(split: Split, masks: dict[str, Path], allow_partial: bool) -> tuple[Split, list[Path]]:
+def _matched(
+    split: Split, masks: dict[str, Path], allow_partial: bool, allow_extra: bool
+) -> tuple[Split, list[Path]]:
     """The images that have a prediction, which is named by the image's id or by its file's stem."""
     names = []
     for image_id in split.ids:
@@ -134,7 +154,7 @@ def _matched(split: Split, masks: dict[str, Path], allow_partial: bool) -> tuple
         ):
             found[position] = masks.pop(name)
     unpredicted = [image_id for position, image_id in enumerate(split.ids) if position not in found]
-    _refuse_unpaired(found, unpredicted, list(masks.values()), allow_partial)
+    _refuse_unpaired(found, unpredicted, [] if allow_extra else list(masks.values()), allow_partial)
     return (split.take(found) if unpredicted else split), list(found.values())
 
 

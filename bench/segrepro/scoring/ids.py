@@ -71,6 +71,8 @@ class IdRules:
     """Added first to each predicted id, other than a void outside the classes' own run of ids."""
     settled: bool = False
     """The user chose `void` knowingly, so masks of only 0 and 255 are not ambiguous."""
+    numbering: ClassList | None = None
+    """The predictions' own ids for the same classes, where those are not the truth's."""
 
     def __post_init__(self) -> None:
         for value in (self.void or 0, self.shift, *self.mapping, *self.mapping.values()):
@@ -91,6 +93,12 @@ class IdRules:
         apart = {own: VOID for own, index in meanings.items() if index == VOID and not 0 <= own <= last}
         return {own - shift: index for own, index in meanings.items()} | apart
 
+    def predicted_meanings(self, step: int = 0) -> dict[int, int]:
+        """`meanings` for the predictions, were they shifted by `step` more."""
+        own = self.numbering
+        void = None if not own or DEFAULT_VOID in own.file_ids else DEFAULT_VOID
+        return (IdRules(own, void) if own else self).meanings(self.shift + step)
+
 
 class _Table:
     def __init__(self, meanings: Mapping[int, int]) -> None:
@@ -105,7 +113,7 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
     """Count every image. `protocol` gains their number and their fingerprint."""
     if not rules.meanings():
         raise InputError(f"The label map {rules.mapping} leaves no id that is a class or void. Correct it.")
-    true_index, predicted_index = _Table(rules.meanings()), _Table(rules.meanings(rules.shift))
+    true_index, predicted_index = _Table(rules.meanings()), _Table(rules.predicted_meanings())
     tally, ids, true_ids = Tally(len(rules.classes.names)), [], set()
     for position, image in enumerate(images):
         truth, prediction, pixels = image.pairs
@@ -114,9 +122,10 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
             raise _unknown_id(image.truth, truth[pairs.truth == _UNKNOWN], rules, protocol)
         if _UNKNOWN in pairs.prediction:
             hint = _shift_that_helps(pairs.truth, image.pairs, rules)
-            raise _unknown_id(
-                image.prediction, prediction[pairs.prediction == _UNKNOWN], rules, protocol, hint
-            )
+            unknown, own = prediction[pairs.prediction == _UNKNOWN], rules.numbering
+            if own:
+                rules, hint = IdRules(own), hint or "Correct the mask, or the predictions' own class list."
+            raise _unknown_id(image.prediction, unknown, rules, protocol, hint)
         tally.add(position, pairs)
         ids.append(image.id)
         true_ids.update(truth.tolist())
@@ -135,17 +144,21 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
 
 def loose_protocol(rules: IdRules, average: Average, partial: bool = False) -> Protocol:
     """For masks that belong to no dataset."""
-    if average not in get_args(Average):
-        raise unknown_name("average", average, get_args(Average))
     return Protocol(
         dataset="",
         split="",
         classes=len(rules.classes.names),
-        average=average,
+        average=checked_average(average),
         images=0,
         partial=partial,
         options={"void": rules.void} | rules.options(),
     )
+
+
+def checked_average(average: Average) -> Average:
+    if average not in get_args(Average):
+        raise unknown_name("average", average, get_args(Average))
+    return average
 
 
 def _refuse_ambiguous(true_ids: set[int], rules: IdRules) -> None:
@@ -178,7 +191,7 @@ def _unknown_id(
 def _shift_that_helps(true_indices: np.ndarray, raw: Pairs, rules: IdRules) -> str:
     labelled = raw.pixels * (true_indices != VOID)
     right = {
-        step: int(labelled[_Table(rules.meanings(rules.shift + step))(raw.prediction) == true_indices].sum())
+        step: int(labelled[_Table(rules.predicted_meanings(step))(raw.prediction) == true_indices].sum())
         for step in (-1, 0, 1)
     }
     return shift_hint(right, int(labelled.sum()), rules.shift)

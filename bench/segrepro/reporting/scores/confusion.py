@@ -1,20 +1,18 @@
 """The picture of a confusion matrix."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-
-from segrepro.files import replacing
 
 MOST_DRAWN = 40
 _SMALLEST_WRITTEN = 5
 _NAME_LENGTH = 22
 
 
-def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str], path: Path) -> None:
+def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str]) -> bytes:
     """Each row is a share of that class's `true` pixels, so one that was predicted void sums to less."""
     pixels = true + confusion.sum(axis=0)
     drawn = np.sort(np.argsort(-pixels, kind="stable")[: min(MOST_DRAWN, np.count_nonzero(pixels))])
@@ -39,8 +37,8 @@ def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str]
         share = shares[row, column]
         colour = "white" if share > 40 else "black"
         axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=7, color=colour)
-    with replacing(path) as draft:
-        figure.savefig(draft, format="png", dpi=110)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
+    return png.getvalue()
 
 
 def _short(name: str) -> str:

@@ -1,35 +1,68 @@
 """Where an evaluation's errors are: by class, by pair of classes and by image."""
 
+from __future__ import annotations
+
 import json
+from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from segrepro.files import write_text
+from segrepro.errors import InputError
 from segrepro.formatting import nan_to_none, percent, span
 from segrepro.markup import escape_markdown
 from segrepro.metrics.scores import CORRECT, TRUE, measure
+from segrepro.outputs import Outputs
 from segrepro.scoring.result import Result, conditions, overall_table, result, scored_counts, summary
 from segrepro.store.results import Evaluation
 from segrepro.table import Table
 
+if TYPE_CHECKING:
+    from segrepro.readers.source import Source
+
 LISTED = 10
 
+_DETAILS = ("details.md", "classes.csv", "images.csv", "confusion.png")
+_NAMES = ("summary.json", "evaluation.json", "evaluation.npz", *_DETAILS)
 _CLASS_COLUMNS = ("index", "name", "iou", "low", "high", "accuracy", "true_pixels", "predicted_pixels")
 
 
-def write_details(evaluation: Evaluation, out: Path) -> None:
-    """Write summary.json and, for a labelled split, details.md, classes.csv, images.csv and confusion.png."""
-    facts = summary(evaluation)
-    write_text(out / "summary.json", json.dumps(facts, indent=2, allow_nan=False) + "\n")
-    if not facts["per_class"]:
+def guard_details(
+    out: str | PathLike[str] | None, inputs: Iterable[Path | None] = (), dataset: Source | None = None
+) -> None:
+    """Refuse, before any work, a folder that `write_details` must not write in."""
+    if not out:
         return
-    classes = ([row[column] for column in _CLASS_COLUMNS] for row in facts["per_class"])
-    write_text(out / "classes.csv", Table(_CLASS_COLUMNS, classes).csv())
-    images = _worst_first(evaluation)
-    write_text(out / "images.csv", Table(("id", "miou", "pacc", "wrong_pixels"), images).csv())
+    if _is_a_job(folder := Path(out)):
+        raise InputError(
+            f"{out} is a job's folder in a store, whose result this would replace. Choose another --out."
+        )
+    if dataset and not dataset.reader.generated and folder.resolve() == dataset.reader.root.resolve():
+        raise InputError(
+            f"{out} is the dataset's folder, where classes.csv is a class list. Choose another --out."
+        )
+    Outputs(folder, _NAMES, inputs)
 
-    scores = result(evaluation)
+
+def write_details(evaluation: Evaluation, out: Path) -> None:
+    """Write the evaluation, summary.json and, for a labelled split, the tables and pictures of its errors."""
+    facts = summary(evaluation)
+    files = dict.fromkeys(_DETAILS) | (_details(result(evaluation), facts) if facts["per_class"] else {})
+    files["summary.json"] = json.dumps(facts, indent=2, allow_nan=False) + "\n"
+    Outputs(out).write(files)
+    if not _is_a_job(out):
+        evaluation.save(out)
+
+
+def _is_a_job(folder: Path) -> bool:
+    return folder.resolve().parent.name == "jobs" and (folder / "done.json").exists()
+
+
+def _details(scores: Result, facts: dict[str, Any]) -> dict[str, str | bytes | None]:
+    classes = ([row[column] for column in _CLASS_COLUMNS] for row in facts["per_class"])
+    images, (picture, confusions) = _worst_first(scores.evaluation), _confusions(scores)
     class_rows = (
         (
             row["name"],
@@ -50,12 +83,17 @@ def write_details(evaluation: Evaluation, out: Path) -> None:
         *(escape_markdown(f"Hint: {hint}") for hint in scores.hints),
         "## Classes",
         Table(("Class", "IoU", "95% interval", "Accuracy", "True pixels"), class_rows).markdown(),
-        *_confusions(scores, out),
+        *confusions,
         "## Worst images",
         "By the mean IoU of the classes in each image's truth or prediction. `images.csv` lists them all.",
         Table(("Image", "mIU", "pAcc", "Wrong pixels"), image_rows).markdown(),
     ]
-    write_text(out / "details.md", "\n\n".join(sections) + "\n")
+    return {
+        "details.md": "\n\n".join(sections) + "\n",
+        "classes.csv": Table(_CLASS_COLUMNS, classes).csv(),
+        "images.csv": Table(("id", "miou", "pacc", "wrong_pixels"), images).csv(),
+        "confusion.png": picture,
+    }
 
 
 def _worst_first(evaluation: Evaluation) -> list[tuple[str, float | None, float | None, int]]:
@@ -66,14 +104,13 @@ def _worst_first(evaluation: Evaluation) -> list[tuple[str, float | None, float 
     return [(evaluation.ids[i], nan_to_none(miou[i]), nan_to_none(pacc[i]), int(wrong[i])) for i in order]
 
 
-def _confusions(scores: Result, out: Path) -> list[str]:
+def _confusions(scores: Result) -> tuple[bytes | None, list[str]]:
     confusion = scores.evaluation.arrays.get("confusion")
     if confusion is None:
-        return []
+        return None, []
     from segrepro.reporting.scores.confusion import draw_confusion
 
     names, true = scores.evaluation.classes, np.array([row.true_pixels for row in scores.per_class])
-    draw_confusion(confusion, true, names, out / "confusion.png")
     rows, columns = confusion.nonzero()
     rows, columns = rows[rows != columns], columns[rows != columns]
     largest = np.argsort(-confusion[rows, columns], kind="stable")[:LISTED]
@@ -86,4 +123,8 @@ def _confusions(scores: Result, out: Path) -> list[str]:
         if mistakes
         else []
     )
-    return ["## Confusions", "![The confusion matrix](confusion.png)", *table]
+    return draw_confusion(confusion, true, names), [
+        "## Confusions",
+        "![The confusion matrix](confusion.png)",
+        *table,
+    ]

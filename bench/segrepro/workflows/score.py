@@ -1,0 +1,103 @@
+"""`score`: predicted masks, in a folder or in memory, against true ones or a dataset's split."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal
+
+from segrepro.errors import InputError
+from segrepro.protocols import Average
+from segrepro.readers.lists import ClassList
+from segrepro.reporting.scores.details import guard_details, write_details
+from segrepro.scoring.arrays import score_arrays
+from segrepro.scoring.folders import class_list, score_folders, score_split
+from segrepro.scoring.ids import DEFAULT_VOID, IdRules, checked_average
+from segrepro.scoring.result import Result, result
+
+Location = str | PathLike[str]
+
+_CLASSES_OF_ARRAYS = 21
+
+
+class ScoreHint(UserWarning):
+    """A likely mistake, such as ids that are off by one."""
+
+
+def score(
+    predictions: Iterable[Any] | Location,
+    truths: Iterable[Any] | Location | None = None,
+    classes: int | Sequence[str] | Location | None = None,
+    void: int | Literal["default"] | None = "default",
+    *,
+    average: Average | None = None,
+    mapping: Mapping[int, int] | None = None,
+    shift: int = 0,
+    dataset: Location | None = None,
+    split: str | None = None,
+    allow_partial: bool = False,
+    data: Location | None = None,
+    catalogs: Iterable[Location] | Location = (),
+    out: Location | None = None,
+) -> Result:
+    """Score predicted masks against true ones, from counts over the whole set.
+
+    `predictions` and `truths` are two folders, or two sequences of (H, W) arrays or tensors of ids, or of
+    batches of them, which are read one at a time and never changed. With `dataset`, its `split` is the truth.
+
+    `classes` is their number (21 for arrays), their names, or a class list's path. `void` is the id of
+    unlabelled pixels: 255 by default, or None. `mapping` renumbers both sides at once, before void is picked
+    out; `shift` is first added to the predicted ids alone. `out` receives the details, in a form that
+    `compare` takes. A likely mistake, such as ids that are off by one, also gives a warning.
+    """
+    paths = [
+        Path(each) if isinstance(each, str | PathLike) else None for each in (predictions, truths, classes)
+    ]
+    predicted, true, _ = paths
+    if dataset:
+        if not predicted or truths is not None or classes is not None or void != "default" or mapping:
+            raise InputError(
+                "--dataset gives the truth and its ids: give a folder of predictions, and drop TRUTH, "
+                "--classes, --void and --map."
+            )
+        from segrepro.catalog.catalog import Catalog
+        from segrepro.catalog.definitions import EvaluationOptions
+        from segrepro.readers.dataset import open_dataset
+
+        folders = [catalogs] if isinstance(catalogs, str | PathLike) else catalogs
+        definition = Catalog(list(map(Path, folders))).dataset(fspath(dataset))
+        definition = definition.model_copy(update={"average": checked_average(average or definition.average)})
+        opened = open_dataset(definition, Path(data) if data else None, allow_partial=allow_partial)
+        guard_details(out, paths, opened)
+        images = opened.split(split or opened.report_split, images=False)
+        evaluation = score_split(
+            predicted, images, EvaluationOptions(), shift=shift, allow_partial=allow_partial
+        )
+    elif truths is None or split or (predicted and classes is None):
+        raise InputError("Give either TRUTH and --classes, or --dataset and --split.")
+    else:
+        guard_details(out, paths)
+        listed = class_list(_CLASSES_OF_ARRAYS if classes is None else classes)
+        rules = _rules(listed, void, mapping or {}, shift, in_memory=not predicted)
+        if predicted and true:
+            evaluation = score_folders(predicted, true, rules, average or "union", allow_partial)
+        else:
+            evaluation = score_arrays(predictions, truths, rules, average or "union")
+    if out:
+        write_details(evaluation, Path(out))
+    scores = result(evaluation)
+    for hint in scores.hints:
+        warnings.warn(hint, ScoreHint, stacklevel=2)
+    return scores
+
+
+def _rules(listed: ClassList, void: Any, mapping: Mapping[int, int], shift: int, in_memory: bool) -> IdRules:
+    # Calls pass void=255 from habit, so for arrays it does not settle what masks of 0 and 255 mean.
+    settled = void != "default" and not in_memory
+    if void == "default":
+        # A list that goes out of its way to number a class 255 has said what 255 means.
+        void = None if 0 <= listed.file_ids.get(DEFAULT_VOID, -1) < DEFAULT_VOID - 1 else DEFAULT_VOID
+    elif isinstance(void, str):
+        raise InputError(f'void is "{void}". Give an id, or None.')
+    renumbering = {int(source): int(target) for source, target in mapping.items()}
+    return IdRules(listed, None if void is None else int(void), renumbering, int(shift), settled)
