@@ -56,6 +56,8 @@ class Batch:
     """What divides a summed pixel loss when ranks share a batch. None: this batch's own total weight."""
     boxes: list[Tensor] | None = None
     """For a Proposer: each image's (objects, 4) float32 x0, y0, x1, y1 in pixels."""
+    features: list[Tensor] | None = None
+    """For a Cacheable, under `cache_features`: its `frozen_features(images)`, rounded to float16."""
 
 
 @runtime_checkable
@@ -74,6 +76,17 @@ class Proposer(Protocol):
 class Trainable(Protocol):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Named, already weighted float32 scalars. The harness minimises their sum."""
+
+
+@runtime_checkable
+class Cacheable(Protocol):
+    """Its `predict`, `predict_knowing` and `propose` also take `features`, and `losses` reads the batch's.
+
+    If it warps every image to one size, it says so with `input_shape`, a (height, width).
+    """
+
+    def frozen_features(self, images: Tensor) -> list[Tensor]:
+        """The (N, channels, h, w) maps that the rest of the network needs from its frozen layers."""
 
 
 @runtime_checkable

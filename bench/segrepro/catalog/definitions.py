@@ -16,6 +16,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -34,6 +35,33 @@ ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
 
 class Definition(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class FeatureDefinition(Definition):
+    """What `cache_features` needs to know of a model without building it."""
+
+    name: str
+    """Models whose adapters are in one module share a cache when this name and these parameters agree."""
+    parameters: tuple[str, ...]
+    """Those that decide what the frozen trunk computes."""
+    values_per_pixel: dict[str, PositiveFloat] = {}
+    """Cached values for each input pixel, under TRUNK, `frozen_stages` or `default`. For `plan` alone."""
+
+
+class FeatureView(Definition):
+    """How a whole image is shown to a trunk. The fields are the recipe's."""
+
+    resize: Size | None = None
+    shorter_side: PositiveInt | None = None
+    longer_side: PositiveInt | None = None
+    flip: bool = False
+
+    def resized(self, height: float, width: float) -> tuple[float, float]:
+        if self.resize:
+            return self.resize
+        factor = self.shorter_side / min(height, width) if self.shorter_side else 1.0
+        factor = min(factor, (self.longer_side or math.inf) / max(height, width))
+        return height * factor, width * factor
 
 
 class ModelDefinition(Definition):
@@ -60,6 +88,8 @@ class ModelDefinition(Definition):
     """Models that are built first, and passed to the adapter under these keywords."""
     costs: dict[str, PositiveFloat] = {}
     """Forward GFLOP per megapixel, under the first of TRUNK-PROFILE, TRUNK, PROFILE and `default`."""
+    features: FeatureDefinition | None = None
+    """Given if the adapter is `Cacheable`."""
     part_recipes: dict[str, str] = {}
     """The recipes of parts that train differently within this model."""
     weights: Path | None = None
@@ -142,6 +172,7 @@ class Recipe(Definition):
     scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1.0,)
     crop: Size | None = None
     flip: bool = True
+    cache_features: bool = False
 
     rare_class_share: Share = 0.0
     class_weight_power: NonNegativeFloat = 0.0
@@ -159,7 +190,27 @@ class Recipe(Definition):
             raise ValueError("give epochs or steps (with both, the longer one holds)")
         if self.select == "best" and not self.holdout:
             raise ValueError('select = "best" needs held-out images: set holdout above 0')
+        random = {
+            "scales=[1]": self.scales != (1,),
+            "crop=[]": self.crop,
+            "regions=image": self.regions != "image",
+        }
+        if self.cache_features and (changes := [change for change, needed in random.items() if needed]):
+            raise ValueError(
+                "cached features can follow a flip, but no random scale, crop or region. "
+                f"Set {' and '.join(changes)}, or cache_features=false"
+            )
         return self
+
+    @field_validator("resize", "crop", mode="before")
+    @classmethod
+    def _empty_is_none(cls, size: Any) -> Any:
+        """TOML has no null with which to turn these off."""
+        return None if size in ("", []) else size
+
+    @property
+    def view(self) -> FeatureView:
+        return FeatureView(resize=self.resize, shorter_side=self.shorter_side, longer_side=self.longer_side)
 
     def stretched(self, factor: float) -> Self:
         """The same recipe, `factor` times as long."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from segrepro.catalog.catalog import Catalog
-from segrepro.catalog.definitions import Definition, ModelDefinition, Profile
+from segrepro.catalog.definitions import Definition, FeatureDefinition, ModelDefinition, Profile
 from segrepro.errors import InputError
 from segrepro.protocols import Modality
 
@@ -19,6 +19,7 @@ class ModelSpec(Definition):
     parts: dict[str, "ModelSpec"] = {}
     weights: Path | None = None
     gflop_per_megapixel: float | None = None
+    features: FeatureDefinition | None = None
 
 
 def specify(
@@ -49,4 +50,5 @@ def specify(
         },
         weights=model.weights,
         gflop_per_megapixel=next((model.costs[k] for k in cost_keys if k in model.costs), None),
+        features=model.features,
     )

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.hardware import Hardware
@@ -24,10 +26,17 @@ class Sample:
     image: np.ndarray
     truth: np.ndarray | None = None
     boxes: np.ndarray | None = None
+    features: list[np.ndarray] | None = None
 
     @property
     def size(self) -> tuple[int, int]:
         return self.image.shape[0], self.image.shape[1]
+
+
+def stacked_features(images: Sequence[Sequence[np.ndarray]], device: torch.device) -> list[Tensor]:
+    """Each image's cached (h, w, channels) maps as the batch's (N, channels, h, w) float32 maps."""
+    stacks = (torch.from_numpy(np.stack(maps)) for maps in zip(*images, strict=True))
+    return [stack.to(device).float().permute(0, 3, 1, 2) for stack in stacks]
 
 
 def block_size(images: int) -> int:

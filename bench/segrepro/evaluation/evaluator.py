@@ -21,6 +21,7 @@ from segrepro.readers.io.prefetch import in_threads
 from segrepro.readers.split import Split
 from segrepro.scoring.ids import check_same_size
 from segrepro.scoring.protocol import evenly_spaced, protocol_of, sampled
+from segrepro.store.features import FeatureCache
 from segrepro.store.results import Evaluation
 
 __all__ = ["evaluate_split", "merge", "sampled"]
@@ -37,13 +38,14 @@ def evaluate_split(
     scorers: Iterable[str] = ("plain",),
     folder: Path | None = None,
     proposals: Sequence[np.ndarray] | None = None,
+    features: FeatureCache | None = None,
     shard: tuple[int, int] = (0, 1),
 ) -> Evaluation:
     """Score a model with each of `scorers`, which `Evaluation` lists, in one forward pass.
 
     `folder` receives the gallery, and an unlabelled split's archives. `proposals` holds (n, 4) boxes for
     each image of the split, or of its `sampled` part. With a `shard` of (rank, world), the result is only
-    for `merge`, which writes the files.
+    for `merge`, which writes the files. `features` must be of the one view that `options` asks for.
     """
     check_class_names(model, split.dataset.classes)
     boxes = _for_sample(proposals, split, options) if isinstance(model, RegionSegmenter) else None
@@ -63,7 +65,7 @@ def evaluate_split(
             crf="crf" in scoring.names,
             regions=boxes is not None,
         )
-        _score_model(predictor, split, positions, boxes, scoring)
+        _score_model(predictor, split, positions, boxes, features, scoring)
     part = Evaluation(
         ids=tuple(split.ids[position] for position in positions),
         classes=split.dataset.classes,
@@ -102,12 +104,14 @@ def _score_model(
     split: Split,
     positions: Sequence[int],
     proposals: Sequence[np.ndarray] | None,
+    features: FeatureCache | None,
     scoring: Scorers,
 ) -> None:
     def read(position: int) -> Sample:
         truth = split.labels(position) if split.labelled else None
         boxes = None if proposals is None else proposals[position].reshape(-1, 4)
-        return Sample(position, split.ids[position], split.image(position), truth, boxes)
+        maps = features.read(features.positions[split.ids[position]]) if features else None
+        return Sample(position, split.ids[position], split.image(position), truth, boxes, maps)
 
     def finished() -> Iterable[Sample]:
         pixels = batch_pixels(predictor.classes, predictor.options, predictor.hardware)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError, SegreproError, unknown_name
-from segrepro.evaluation.batches import Sample
+from segrepro.evaluation.batches import Sample, stacked_features
 from segrepro.evaluation.tta import View, log_of, over_views
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
@@ -136,7 +136,9 @@ class Predictor:
         """Score one batch. `present` is the truth's (N, C) classes, which only an oracle run passes on."""
         self._check_crf_fits(samples[0])
         view = self._view(samples)
-        prediction = over_views(lambda part: self._forward(part, present), view, self.options)
+        maps = [sample.features for sample in samples if sample.features]
+        cached = {"features": stacked_features(maps, self.hardware.device)} if maps else {}
+        prediction = over_views(lambda part: self._forward(part, present, **cached), view, self.options)
         heads = {name: _finite(scores, samples) for name, scores in prediction.scores.items()}
         scored = Scored(samples, view, heads, prediction.label_logits)
         if self.options.crf:
@@ -161,14 +163,14 @@ class Predictor:
         images = torch.cat([view.images for view in views]).contiguous(memory_format=torch.channels_last)
         return View(images, [boxes for view in views for boxes in view.boxes or ()] or None)
 
-    def _forward(self, view: View, present: Tensor | None) -> Prediction:
+    def _forward(self, view: View, present: Tensor | None, **cached: list[Tensor]) -> Prediction:
         with self.hardware.autocast():
             if self.options.oracle:
-                prediction = self.model.predict_knowing(view.images, present)
+                prediction = self.model.predict_knowing(view.images, present, **cached)
             elif self.regions:
                 prediction = self.model.predict_regions(view.images, view.boxes)
             else:
-                prediction = self.model.predict(view.images)
+                prediction = self.model.predict(view.images, **cached)
         if not isinstance(prediction, Prediction) or not prediction.scores:
             raise InputError(
                 f"{type(self.model).__name__} returned {type(prediction).__name__} without scores. "

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
+from segrepro.evaluation.batches import stacked_features
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.metrics.recall import MIN_IOU, box_iou, count_found
@@ -17,6 +18,7 @@ from segrepro.protocols import Proposer
 from segrepro.readers.dataset import Split
 from segrepro.readers.io.prefetch import in_threads
 from segrepro.scoring.protocol import evenly_spaced, protocol_of
+from segrepro.store.features import FeatureCache
 from segrepro.store.results import Evaluation
 
 GALLERY_IMAGES = 8
@@ -25,7 +27,9 @@ _GALLERY_SIDE = 512
 _OBJECT, _HIT, _MISS = "white", "#00c853", "#ff6d00"
 
 
-def propose_split(proposer: Proposer, split: Split, hardware: Hardware) -> list[np.ndarray]:
+def propose_split(
+    proposer: Proposer, split: Split, hardware: Hardware, features: FeatureCache | None = None
+) -> list[np.ndarray]:
     """Each image's (proposals, 4) float32 boxes, best first. A torch model is left in evaluation mode."""
     hardware.place(proposer)
     if isinstance(proposer, torch.nn.Module):
@@ -35,7 +39,9 @@ def propose_split(proposer: Proposer, split: Split, hardware: Hardware) -> list[
     with torch.no_grad(), hardware.autocast():
         for image, image_id in zip(images, split.ids, strict=True):
             batch = torch.tensor(image, device=hardware.device)[None].permute(0, 3, 1, 2)
-            proposals.append(_checked(proposer.propose(batch), image_id))
+            maps = [features.read(features.positions[image_id])] if features else []
+            cached = {"features": stacked_features(maps, hardware.device)} if maps else {}
+            proposals.append(_checked(proposer.propose(batch, **cached), image_id))
     return proposals
 
 

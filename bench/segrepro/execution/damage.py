@@ -15,6 +15,7 @@ from segrepro.errors import SegreproError
 from segrepro.files import PARTIAL_SUFFIX
 from segrepro.planning.jobs import Job
 from segrepro.progress import say
+from segrepro.store.features import FEATURES, FeatureCache
 from segrepro.store.locks import BusyError, job_locked
 from segrepro.store.results import Binding, JobRecord
 from segrepro.store.store import BINDINGS, PROPOSALS, WEIGHTS, Store
@@ -22,7 +23,7 @@ from segrepro.store.store import BINDINGS, PROPOSALS, WEIGHTS, Store
 SET_ASIDE = "done.damaged"
 """What becomes of the record of a job that must run again."""
 
-_PRODUCTS = {"train": WEIGHTS, "propose": PROPOSALS}
+_PRODUCTS = {"train": WEIGHTS, "propose": PROPOSALS, "features": FEATURES}
 _PNG_END = b"IEND\xaeB`\x82"
 _UNREADABLE = (OSError, EOFError, ValueError, BadZipFile, SafetensorError, SegreproError, zlib.error)
 
@@ -38,7 +39,7 @@ def set_aside_damaged_results(store: Store) -> None:
 
 
 def reopen_if_unusable(job: Job, store: Store) -> None:
-    """For a job whose weights or proposals are about to be used."""
+    """For a job whose weights, proposals or features are about to be used."""
     if name := _PRODUCTS.get(job.kind):
         _reopen_if(store, job.key, lambda folder: None if _is_whole(folder / name) else folder / name)
 
@@ -87,6 +88,7 @@ def _is_whole(path: Path, read: Callable[[Path], object] | None = None) -> bool:
 # Each format states its own length or end, so the large files need not be read through.
 _READERS: dict[str, Callable[[Path], object]] = {
     ".safetensors": lambda path: safe_open(path, "np").keys(),
+    ".bin": lambda path: len(FeatureCache(path.parent)) > 0,
     ".npz": lambda path: ZipFile(path).close(),
     ".json": lambda path: json.loads(path.read_bytes()),
     ".png": lambda path: path.read_bytes().endswith(_PNG_END),

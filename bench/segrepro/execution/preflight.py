@@ -1,5 +1,6 @@
 """Finds bad definitions, weights and files before any training starts."""
 
+import shutil
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,14 +10,18 @@ from segrepro.execution.backends.slurm import check_slurm
 from segrepro.execution.devices import listed_devices
 from segrepro.execution.run_job import Resources
 from segrepro.files import write_text
+from segrepro.formatting import in_units
+from segrepro.hardware import Hardware
 from segrepro.planning.jobs import Job
 from segrepro.progress import track
 from segrepro.readers.dataset import Split
 from segrepro.readers.io.prefetch import in_threads
+from segrepro.store.features import FeatureCache
 from segrepro.store.store import Store
 from segrepro.training.decoded import Decoded
 from segrepro.training.distributed import check_batch
-from segrepro.training.loop import needs_objects
+from segrepro.training.features import cache_bytes
+from segrepro.training.loop import needs_objects, sampling_recipe
 from segrepro.training.trainer import check_trainable
 
 
@@ -27,6 +32,7 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
     for job in pending:
         if job.recipe and resources.ranks:
             check_batch(job.recipe, resources.ranks.world, job.label)
+    _check_disk([job for job in pending if job.kind == "features"], store)
     if not any(job.recipe for job in pending):
         return
     checked = set()
@@ -37,14 +43,15 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
         if what in checked:
             continue
         checked.add(what)
-        if "weights" not in job.upstream:
+        if "weights" not in job.upstream and job.kind != "features":
             model = _built(job)
             if job.recipe:
                 check_trainable(model, job.model.name)
                 split = job.data.open(store)
                 if not split.labelled:
                     raise InputError(f"{split.dataset.name}/{split.name} has no masks to train on.")
-                Decoded(split, store.cache("decoded"), objects=needs_objects(model, job.recipe))
+                decoded = Decoded(split, store.cache("decoded"), objects=needs_objects(model, job.recipe))
+                sampling_recipe(model, job.recipe, decoded)
         marker = store.cache("readable") / job.data.fingerprint
         if job.kind == "evaluate" and not marker.exists():
             _read_all(job.data.open(store))
@@ -56,6 +63,20 @@ def _built(job: Job) -> Any:
         return build(job.model, job.classes, pretrained=True)
     except InputError as error:
         raise InputError(f"{job.label}, with the model {job.model.name}.toml: {error}") from error
+
+
+def _check_disk(caching: list[Job], store: Store) -> None:
+    needed = 0
+    for job in caching:
+        assert job.data is not None
+        whole = cache_bytes(_built(job), job.data.open(store), job.view, Hardware.choose("cpu", "float32"))
+        needed += whole - FeatureCache(store.folder(job.key)).offsets[-1]
+    if caching and needed > (free := shutil.disk_usage(store.root).free):
+        raise InputError(
+            f"Caching the features needs {in_units(needed)} more in {store.root}, which has {in_units(free)} free. "
+            "Free some with `segrepro runs clean`, choose another --store or a smaller input size, "
+            "or use --set cache_features=false."
+        )
 
 
 def _check_resources(store: Store, resources: Resources) -> None:

@@ -119,10 +119,11 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
         abandoned.unlink()
     store.forget_failure(job.key)
     work = Work(job, store, Hardware.choose(resources.device, job.precision), resources.workers)
-    started = time.perf_counter()
+    started, cpu_started = time.perf_counter(), time.process_time()
     result = _with_other_ranks(work, resources.ranks) if resources.ranks and work.divisible else work.run()
-    # A resumed training did part of its work in an earlier process.
-    work_seconds = max(time.perf_counter() - started, result.get("train_seconds", 0.0))
+    # A resumed job did part of its work in an earlier process.
+    timed = result.get("seconds") or result.get("train_seconds", 0.0) - result.get("feature_seconds", 0.0)
+    work_seconds = max(time.perf_counter() - started, timed)
     alone = work.ranks.world == 1
     record = JobRecord(
         key=job.key,
@@ -137,6 +138,7 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
         commit=provenance.commit(),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         wall_seconds=work_seconds,
+        cpu_seconds=max(time.process_time() - cpu_started, result.get("cpu_seconds", 0.0)),
         gflop_per_second=learned_rate(job, store, work_seconds) if alone else None,
         result=result,
     )

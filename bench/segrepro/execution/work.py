@@ -23,9 +23,11 @@ from segrepro.progress import say
 from segrepro.protocols import Proposer, Segmenter
 from segrepro.readers.dataset import Split
 from segrepro.scoring.protocol import sampled
+from segrepro.store.features import FeatureCache
 from segrepro.store.results import JobKind, Point
 from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
 from segrepro.training.distributed import Ranks
+from segrepro.training.features import cache_features, check_same_trunk
 from segrepro.training.loop import train
 from segrepro.training.trainer import check_trainable
 
@@ -53,6 +55,7 @@ class Work:
                 torch.cuda.set_device(device)  # an adapter's own `.cuda()` means the current one
             self.hardware.release_memory()
         kinds: dict[JobKind, Callable[[], dict[str, Any]]] = {
+            "features": self._cache_features,
             "train": self._train,
             "propose": self._propose,
             "evaluate": self._evaluate,
@@ -63,6 +66,26 @@ class Work:
     @property
     def _folder(self) -> Path:
         return self.store.folder(self.job.key)
+
+    def _cache_features(self) -> dict[str, Any]:
+        job = self.job
+        torch.manual_seed(job.seed)
+        self.model = build(job.model, job.classes, pretrained=True)
+        cache = cache_features(self.model, self._split(), job.view, self.hardware, self._folder)
+        size = {"images": len(cache), "size_bytes": cache.offsets[-1]}
+        return size | {"seconds": cache.seconds, "cpu_seconds": cache.cpu_seconds}
+
+    def _features(self, split: Split) -> list[FeatureCache]:
+        """The caches that the job reads: none, the plain view's, or that and the flipped view's."""
+        keys = [
+            self.job.upstream[role] for role in ("features", "flipped_features") if role in self.job.upstream
+        ]
+        caches = [FeatureCache(self.store.folder(key)) for key in keys]
+        for cache, flip in zip(caches, (False, True), strict=False):
+            check_same_trunk(
+                self.model, split, self.job.view.model_copy(update={"flip": flip}), self.hardware, cache
+            )
+        return caches
 
     def _train(self) -> dict[str, Any]:
         job, split = self.job, self._split()
@@ -85,6 +108,7 @@ class Work:
                 cache=self.store.cache("decoded"),
                 checkpoint=self._folder / CHECKPOINT,
                 proposals=self._proposals(),
+                features=self._features(split),
                 workers=self.workers,
                 on_point=self._report,
                 ranks=self.ranks,
@@ -105,7 +129,8 @@ class Work:
             note(self._folder, line)
 
     def _propose(self) -> dict[str, Any]:
-        boxes = propose_split(self._trained(), sampled(self._split(), self.job.options), self.hardware)
+        model, split = self._trained(), sampled(self._split(), self.job.options)
+        boxes = propose_split(model, split, self.hardware, *self._features(split))
         with replacing(self._folder / PROPOSALS) as draft, draft.open("wb") as file:
             np.savez(file, boxes=np.concatenate(boxes), counts=[len(each) for each in boxes])
         return {"images": len(boxes)}
@@ -116,7 +141,7 @@ class Work:
             if not self.ranks.leads:
                 return {}
             split = sampled(split, job.options)
-            proposals = proposals or propose_split(model, split, self.hardware)
+            proposals = proposals or propose_split(model, split, self.hardware, *self._features(split))
             evaluation = evaluate_proposals(proposals, split, job.options, folder=self._folder)
         else:
             shard = evaluate_split(
@@ -127,6 +152,7 @@ class Work:
                 scorers=job.scorers,
                 folder=self._folder,
                 proposals=proposals,
+                features=next(iter(self._features(split)), None),
                 shard=self.ranks.shard,
             )
             shards = self.ranks.gather(shard)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from segrepro.errors import InputError
+from segrepro.errors import InputError, unknown_name
 
 _HUB_FILE = "model.safetensors"
 
@@ -23,12 +23,22 @@ def timm_names() -> list[str]:
     return [*timm.list_models(), *timm.list_models(include_tags=True)]
 
 
+def check_timm_name(name: str) -> None:
+    if name not in (known := timm_names()):
+        near = unknown_name("trunk", name, [*known, "narrow-resnet", "narrow-vgg"])
+        if "Did you mean" in str(near):
+            raise near
+        raise InputError(
+            f'unknown trunk "{name}". Choose a name from timm.list_models(), such as "resnet50".'
+        )
+
+
 def timm_features(name: str, *, pretrained: bool, path: str = "", **options: Any) -> Any:
     """A timm model's feature extractor. With `pretrained`, its weights come from `path` or the Hub."""
     import timm
 
     def create(**weights: Any) -> nn.Module:
-        return timm.create_model(name, features_only=True, **options, **weights)
+        return timm.create_model(name, **{"features_only": True} | options, **weights)
 
     if not pretrained:
         return create()

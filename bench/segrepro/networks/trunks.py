@@ -9,10 +9,10 @@ from typing import Self
 
 from torch import Tensor, nn
 
-from segrepro.errors import InputError, unknown_name
+from segrepro.errors import InputError
 from segrepro.networks import narrow_resnet, vgg
 from segrepro.networks.layers import steer_convolutions
-from segrepro.networks.pretrained import refuse_weights_for_narrow, timm_features, timm_names
+from segrepro.networks.pretrained import check_timm_name, refuse_weights_for_narrow, timm_features
 
 STAGES = 5
 NARROW_VGG_WIDTH = 0.125
@@ -64,13 +64,7 @@ def build_trunk(name: str, *, dilated: bool, pretrained: bool, path: str = "") -
         for stage in stages[:3] if dilated else stages:
             stage.add_module("pool", nn.MaxPool2d(2, ceil_mode=True))
         return _StagedTrunk(name if narrow else vgg.WEIGHTS, stages, body.channels, dilated=dilated)
-    if name not in (known := timm_names()):
-        near = unknown_name("trunk", name, [*known, "narrow-resnet", "narrow-vgg"])
-        if "Did you mean" in str(near):
-            raise near
-        raise InputError(
-            f'unknown trunk "{name}". Choose a name from timm.list_models(), such as "resnet50".'
-        )
+    check_timm_name(name)
     return _TimmTrunk(name, dilated=dilated, pretrained=pretrained, path=path)
 
 

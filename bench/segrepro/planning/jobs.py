@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from segrepro.catalog.definitions import DatasetDefinition, Definition, EvaluationOptions, Precision, Recipe
+from segrepro.catalog.definitions import (
+    DatasetDefinition,
+    Definition,
+    EvaluationOptions,
+    FeatureView,
+    Precision,
+    Recipe,
+)
 from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.files import digest
@@ -12,7 +19,7 @@ from segrepro.readers.dataset import Dataset, Split, open_dataset
 from segrepro.store.results import JobKind
 from segrepro.store.store import Store
 
-VERSIONS: dict[JobKind, int] = {"train": 1, "propose": 1, "evaluate": 1, "size": 1}
+VERSIONS: dict[JobKind, int] = {"train": 1, "propose": 1, "evaluate": 1, "size": 1, "features": 1}
 """Raised by any change to the harness that changes the numbers of that kind of job."""
 
 
@@ -56,8 +63,11 @@ class Job(Definition):
     """A train job without one only joins its trained parts into one model."""
     options: EvaluationOptions = EvaluationOptions()
     scorers: tuple[str, ...] = ()
+    view: FeatureView = FeatureView()
+    """Of a features job; or of the unflipped features that another job reads."""
     upstream: dict[str, str] = {}
-    """The keys of the jobs it needs, by role: `weights`, `proposals`, `start_from` or `parts.<name>`."""
+    """The keys of the jobs it needs, by role: `weights`, `proposals`, `start_from`, `parts.<name>`,
+    `features` or `flipped_features`."""
 
     @property
     def key(self) -> str:

@@ -6,14 +6,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from segrepro.catalog.definitions import DatasetDefinition
+from segrepro.catalog.definitions import DatasetDefinition, FeatureView
 from segrepro.catalog.identity import contents_digest, dataset_identity, model_identity
 from segrepro.catalog.models import ModelSpec
 from segrepro.catalog.runs import Run
 from segrepro.errors import InputError
+from segrepro.planning.features import evaluation_view, trunk_identity
 from segrepro.planning.jobs import DataSource, Job, JobData
 from segrepro.readers.dataset import Dataset, Split
-from segrepro.store.store import Store
+from segrepro.store.store import WEIGHTS, Store
 
 
 class Planner:
@@ -50,13 +51,18 @@ class Planner:
         upstream = {role: job.key for role, job in stages.items() if job}
         if run.recipe is None and not upstream:
             return None
-        identity = {
+        identity: dict[str, Any] = {
             "recipe": run.recipe and run.recipe.model_dump(mode="json", exclude_defaults=True),
             "seed": seed,
         }
-        return self._add(
-            "train", run, self.split(run, "train"), identity, upstream, recipe=run.recipe, seed=seed
-        )
+        split, view = self.split(run, "train"), FeatureView()
+        if run.recipe and run.recipe.cache_features:
+            identity["trunk"], view = trunk_identity(run, seed, self._contents), run.recipe.view
+            upstream["features"] = self._features(run, split, identity["trunk"], view)
+            if run.recipe.flip:
+                flipped = view.model_copy(update={"flip": True})
+                upstream["flipped_features"] = self._features(run, split, identity["trunk"], flipped)
+        return self._add("train", run, split, identity, upstream, recipe=run.recipe, seed=seed, view=view)
 
     def train_and_evaluate(self, run: Run, seed: int, scorers: Iterable[str]) -> Job:
         split = self.split(run)
@@ -86,7 +92,9 @@ class Planner:
             "scorers": gathered,
         }
         upstream = {role: key for role, key in {"weights": weights, "proposals": proposals}.items() if key}
-        return self._add("evaluate", run, split, identity, upstream, options=run.evaluation, scorers=gathered)
+        cached = {} if proposals else self._cached_input(run, split, upstream)
+        fields = {"options": run.evaluation, "scorers": gathered, **cached}
+        return self._add("evaluate", run, split, identity, upstream, **fields)
 
     def size(self, model: ModelSpec, classes: int) -> Job:
         identity = {"model": model_identity(model, self._contents), "classes": classes}
@@ -100,7 +108,31 @@ class Planner:
         options = run.evaluation.model_copy(update={"max_images": max_images})
         upstream = {"weights": trained.key} if trained else {}
         identity = {"max_images": max_images}
-        return self._add("propose", run, self.split(run, split), identity, upstream, options=options)
+        cached = self._cached_input(replace(run, evaluation=options), self.split(run, split), upstream)
+        return self._add(
+            "propose", run, self.split(run, split), identity, upstream, options=options, **cached
+        )
+
+    def _cached_input(self, run: Run, split: Split, upstream: dict[str, str]) -> dict[str, Any]:
+        """Weights that were trained on cached features are tested on them: add that job to `upstream`."""
+        key, view = upstream.get("weights"), evaluation_view(run)
+        if key is None or view is None:
+            return {}
+        trained = self.jobs.get(key) or self._store.record(key)
+        if "trunk" not in trained.identity:
+            return {}
+        if key not in self.jobs:  # a stored run holds its trunk, whose first source may be out of reach
+            weights = (self._store.folder(key) / WEIGHTS).resolve()
+            run = replace(run, model=run.model.model_copy(update={"weights": weights}))
+        upstream["features"] = self._features(run, split, trained.identity["trunk"], view)
+        return {"view": view}
+
+    def _features(self, run: Run, split: Split, trunk: dict[str, Any], view: FeatureView) -> str:
+        """The key leaves out the head and the recipe, so that every run on this trunk shares the job."""
+        identity = {"model": trunk, "view": view.model_dump(mode="json", exclude_defaults=True)}
+        name = run.model.parameters.get("trunk", run.model.name)
+        run = replace(run, name=f"of {name}{', flipped,' if view.flip else ''}")
+        return self._add("features", run, split, identity, {}, view=view, seed=trunk.get("seed", 0)).key
 
     def _add(
         self,
@@ -111,8 +143,9 @@ class Planner:
         upstream: dict[str, str],
         **fields: Any,
     ) -> Job:
+        has_own_model = "weights" not in upstream and "model" not in identity
         shared = {
-            "model": model_identity(run.model, self._contents) if "weights" not in upstream else None,
+            "model": model_identity(run.model, self._contents) if has_own_model else None,
             "data": dataset_identity(run.dataset) | {"fingerprint": split.fingerprint},
             "precision": run.options.precision,
             "upstream": upstream,

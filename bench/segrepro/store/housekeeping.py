@@ -8,6 +8,7 @@ from typing import get_args
 
 from segrepro.files import PARTIAL_SUFFIX
 from segrepro.store.exchange import SERVER_RESULTS
+from segrepro.store.features import FEATURE_INDEX, FEATURES
 from segrepro.store.inventory import KEY, size_bytes, stored_runs, with_needs
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Cache, Store
 
@@ -70,6 +71,8 @@ def _of_a_job(store: Store, folder: Path, needed: bool, unreferenced: bool) -> l
         spent = [path for path in _inside(folder) if not any(map(path.match, _KEPT_OF_A_FAILURE))]
         return [(path, "left by a failed job") for path in spent]
     found = [(path, "partial file") for path in _drafts(folder)]
+    features = [path for path in _inside(folder) if path.name in (FEATURES, FEATURE_INDEX)]
+    found += [(path, "cached features, computed again when needed") for path in features]
     if state == "done" and (folder / CHECKPOINT).exists():
         found.append((folder / CHECKPOINT, "checkpoint of a finished job"))
     return found

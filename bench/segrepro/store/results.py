@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from segrepro.files import replacing, write_text
 from segrepro.protocols import Average
 
-JobKind = Literal["train", "propose", "evaluate", "size", "profile"]
+JobKind = Literal["train", "propose", "evaluate", "size", "profile", "features"]
 
 
 class Record(BaseModel):
@@ -111,6 +111,8 @@ class Training(Record):
     steps: int
     images_per_step: int
     train_seconds: float
+    feature_seconds: float = 0.0
+    """The part of `train_seconds` that cached the trunk's features, which other runs may share."""
     selected_step: int
     curve: tuple[Point, ...]
 
@@ -140,6 +142,8 @@ class JobRecord(Record):
     commit: str | None = None
     finished: str
     wall_seconds: float
+    cpu_seconds: float | None = None
+    """The processor time of the job's process, over all its threads."""
     gflop_per_second: float | None = None
     """By the plan's own estimate of the work, which lets later plans learn this machine's speed."""
     result: dict[str, Any] = {}

@@ -1,14 +1,16 @@
 """Turns draws into augmented batches on the training device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from segrepro.adapters.support.resize import warp, warp_labels
+from segrepro.evaluation.batches import stacked_features
 from segrepro.protocols import VOID, Batch
 from segrepro.readers.io.prefetch import in_threads
+from segrepro.store.features import FeatureCache
 from segrepro.training.decoded import Decoded
 from segrepro.training.sampling import Draw, Sampler
 
@@ -17,12 +19,15 @@ _BACKGROUND = 0
 _RESIDENT_SHARE = 0.3  # of the GPU's free memory; the network needs the rest
 _UPLOAD_BYTES = 2**28
 
-_Pixels = tuple[int, int, list[tuple[Draw, Tensor]]]
-"""A batch's height and width, and the window of each of its draws."""
+_Pixels = tuple[int, int, list[tuple[Draw, Tensor]], list[list[np.ndarray]]]
+"""A batch's height and width, the window of each of its draws, and their cached features if any."""
 
 
 class Batches:
-    """With a `shard` of (rank, world), each batch is that rank's part, padded as the whole would be."""
+    """With a `shard` of (rank, world), each batch is that rank's part, padded as the whole would be.
+
+    `features` are the caches of the plain view and, if the recipe flips, of the flipped view.
+    """
 
     def __init__(
         self,
@@ -31,8 +36,10 @@ class Batches:
         device: torch.device,
         *,
         boxes: bool,
+        features: Sequence[FeatureCache] = (),
         shard: tuple[int, int] = (0, 1),
     ) -> None:
+        self._features = features
         self._part = slice(shard[0], None, shard[1])
         self._decoded = decoded
         self._sampler = sampler
@@ -65,7 +72,9 @@ class Batches:
 
     def _read(self, draws: list[Draw]) -> _Pixels:
         height, width = self._sampler.crop or map(max, zip(*(draw.size for draw in draws), strict=True))
-        return height, width, [(draw, self._window(draw)) for draw in draws[self._part]]
+        own = draws[self._part]
+        features = [self._features[draw.flip].read(draw.image) for draw in own if self._features]
+        return height, width, [(draw, self._window(draw)) for draw in own], features
 
     def _window(self, draw: Draw) -> Tensor:
         """(height, width, depth) uint8."""
@@ -79,7 +88,7 @@ class Batches:
         return window.contiguous().pin_memory() if self._device.type == "cuda" else window
 
     def _assemble(self, pixels: _Pixels) -> Batch:
-        height, width, windows = pixels
+        height, width, windows, cached = pixels
         shape = (len(windows), height, width)
         images = torch.full(
             (*shape, self._decoded.channels), _PADDING, dtype=torch.uint8, device=self._device
@@ -91,7 +100,8 @@ class Batches:
             for batch, sample in ((images, self._photo(draw, window)), (labels, self._labels(draw, window))):
                 batch[filled] = sample.flip(1) if draw.flip else sample
         boxes = [self._boxes(draw) for draw, _ in windows] if self._with_boxes else None
-        return Batch(images.permute(0, 3, 1, 2), labels, self._class_weights, boxes=boxes)
+        features = stacked_features(cached, self._device) if cached else None
+        return Batch(images.permute(0, 3, 1, 2), labels, self._class_weights, boxes=boxes, features=features)
 
     def _photo(self, draw: Draw, window: Tensor) -> Tensor:
         planes = window[None, :, :, : self._decoded.channels].permute(0, 3, 1, 2)

@@ -18,6 +18,7 @@ from segrepro.hardware import Hardware
 from segrepro.progress import say, track
 from segrepro.protocols import Batch, Proposer
 from segrepro.readers.dataset import Split
+from segrepro.store.features import FeatureCache
 from segrepro.store.results import Point, Training
 from segrepro.training.batches import Batches
 from segrepro.training.clock import Clock
@@ -52,6 +53,21 @@ def needs_objects(model: Any, recipe: Recipe) -> bool:
     return isinstance(model, Proposer) or recipe.regions != "image"
 
 
+def sampling_recipe(model: Any, recipe: Recipe, decoded: Decoded) -> Recipe:
+    """The recipe with the size that samples are drawn at. Refuses padding that a cache cannot follow."""
+    shape = getattr(model, "input_shape", None)
+    if shape and not (recipe.resize or recipe.shorter_side or recipe.longer_side or recipe.crop):
+        return recipe.model_copy(update={"resize": shape})
+    if recipe.cache_features and recipe.batch_size > 1:
+        sizes = np.rint([recipe.view.resized(*size) for size in np.unique(decoded.sizes, axis=0)])
+        if np.ptp(sizes, axis=0).any():
+            raise InputError(
+                "The images differ in size, and cached features cannot follow the padding of a batch. "
+                "Set resize=[HEIGHT,WIDTH], batch_size=1 or cache_features=false."
+            )
+    return recipe
+
+
 def train(
     model: Any,
     split: Split,
@@ -62,6 +78,7 @@ def train(
     cache: Path,
     checkpoint: Path,
     proposals: Sequence[np.ndarray] | None = None,
+    features: Sequence[FeatureCache] = (),
     workers: int | None = None,
     on_point: Callable[[Point], None] = lambda point: None,
     ranks: Ranks | None = None,
@@ -69,13 +86,21 @@ def train(
     """Train `model` in place, from the checkpoint if there is one, and leave it with the selected weights.
 
     `ranks` share each batch. Only the first of them validates, saves, and ends with the selected weights.
+    `features` are the split's cached views, as `Batches` takes them. Their time counts as training.
     """
     ranks = ranks or Ranks()
     decoded = Decoded(split, cache, objects=needs_objects(model, recipe))
     trained_on, held = hold_out(len(split), recipe)
     held_out = split.take(held.tolist()) if len(held) and ranks.leads else None
-    sampler = Sampler(decoded, trained_on, recipe, seed, proposals)
-    batches = Batches(decoded, sampler, hardware.device, boxes=isinstance(model, Proposer), shard=ranks.shard)
+    sampler = Sampler(decoded, trained_on, sampling_recipe(model, recipe, decoded), seed, proposals)
+    batches = Batches(
+        decoded,
+        sampler,
+        hardware.device,
+        boxes=isinstance(model, Proposer),
+        features=features,
+        shard=ranks.shard,
+    )
     steps = recipe.total_steps(len(split))
     validations = {-(-steps * point // recipe.validations) for point in range(1, recipe.validations + 1)}
     check_every = _GPU_LOSS_CHECK_STEPS if hardware.device.type == "cuda" else 1
@@ -85,7 +110,8 @@ def train(
     )
     progress = _resume(checkpoint, trainer, torch.zeros(steps, device=hardware.device))
     take_step = shared_step(trainer, ranks, recipe.batch_size)
-    clock = Clock(hardware.synchronise, progress.train_seconds)
+    feature_seconds = sum(cache.seconds for cache in features)
+    clock = Clock(hardware.synchronise, progress.train_seconds or feature_seconds)
 
     def validate_if_due() -> None:
         previous = progress.curve[-1].step if progress.curve else 0
@@ -94,7 +120,7 @@ def train(
         with clock.paused():
             _check_finite(progress.losses, previous, progress.step)
             with interrupts_deferred() as interruptible, trainer.delivering(), interruptible():
-                score = held_out_score(model, held_out, recipe, hardware) if held_out else None
+                score = held_out_score(model, held_out, recipe, hardware, *features[:1]) if held_out else None
             loss = progress.losses[previous : progress.step].mean().item()
             point = Point(step=progress.step, train_seconds=clock.train_seconds, loss=loss, score=score)
             with interrupts_deferred():
@@ -149,6 +175,7 @@ def train(
             steps=steps,
             images_per_step=recipe.batch_size,
             train_seconds=clock.train_seconds,
+            feature_seconds=feature_seconds,
             selected_step=progress.best_point().step if progress.best else steps,
             curve=tuple(progress.curve),
         )

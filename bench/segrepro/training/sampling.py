@@ -49,6 +49,7 @@ class Sampler:
         self._decoded = decoded
         self._images = images
         self._recipe = recipe
+        self._view = recipe.view
         self._seed = seed
         self._proposals = proposals
         self._held = decoded.class_pixels[np.isin(decoded.class_pixels[:, 0], images)]
@@ -98,7 +99,7 @@ class Sampler:
 
     def _draw(self, image: int, scale: float, random: np.random.Generator) -> Draw:
         start, extent, instance = self._region(image, random)
-        size = np.maximum(1, np.rint(self._base_size(extent) * scale)).astype(int)
+        size = np.maximum(1, np.rint(np.array(self._view.resized(*extent)) * scale)).astype(int)
         if self.crop:
             # Cropping before resizing touches only the pixels that are kept.
             kept = np.minimum(size, self.crop)
@@ -107,13 +108,6 @@ class Sampler:
         flip = self._recipe.flip and random.random() < 0.5
         (top, left), (height, width) = start.tolist(), extent.tolist()
         return Draw(image, top, left, height, width, (int(size[0]), int(size[1])), flip, instance)
-
-    def _base_size(self, extent: np.ndarray) -> np.ndarray:
-        recipe = self._recipe
-        if recipe.resize:
-            return np.array(recipe.resize)
-        factor = recipe.shorter_side / extent.min() if recipe.shorter_side else 1.0
-        return extent * min(factor, (recipe.longer_side or np.inf) / extent.max())
 
     def _region(self, image: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
         """The (top, left) and (height, width) of the part to train on, and the object it is about."""

@@ -1,0 +1,120 @@
+"""Runs a model's frozen trunk once over a split, to fill the feature cache."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segrepro.adapters.support.resize import warp
+from segrepro.catalog.definitions import FeatureView
+from segrepro.errors import InputError, SegreproError
+from segrepro.evaluation.predictor import evaluating
+from segrepro.hardware import Hardware
+from segrepro.progress import say, track
+from segrepro.protocols import Cacheable
+from segrepro.readers.dataset import Split
+from segrepro.readers.io.prefetch import in_threads
+from segrepro.scoring.protocol import evenly_spaced
+from segrepro.store.features import FeatureCache
+from segrepro.training.allocator import keep_freed_memory
+from segrepro.training.interrupts import interrupts_deferred
+
+COMMIT_SECONDS = 30.0
+_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
+_SAMPLED_IMAGES = 5
+_SAME_TRUNK_ERROR = 0.2
+"""Relative. Rounding to bfloat16 on another machine stays well below it, and other weights far above."""
+
+
+def cache_features(
+    model: Any, split: Split, view: FeatureView, hardware: Hardware, folder: Path
+) -> FeatureCache:
+    """Fill the cache in `folder`, from wherever an earlier attempt stopped."""
+    cache = FeatureCache(folder)
+    if len(cache):
+        check_same_trunk(model, split, view, hardware, cache)
+        say(f"Resuming from image {len(cache)}.")
+    if hardware.device.type == "cpu":
+        keep_freed_memory(cache)
+    remaining = range(len(cache), len(split))
+    images = in_threads(lambda position: _viewed(model, split, position, view), remaining)
+    images = track(images, f"Caching features of {split.dataset.name}/{split.name}", len(remaining))
+    started, cpu_started = time.perf_counter() - cache.seconds, time.process_time() - cache.cpu_seconds
+
+    def commit() -> None:
+        cache.seconds, cache.cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+        cache.commit()
+
+    try:
+        committed = time.monotonic()
+        for batch in _batches(images, _BATCH_PIXELS[hardware.device.type]):
+            maps = _extract(model, batch, hardware)
+            with interrupts_deferred():
+                cache.append(zip(split.ids[len(cache) :], zip(*maps, strict=True), strict=False))
+                if time.monotonic() - committed >= COMMIT_SECONDS:
+                    commit()
+                    committed = time.monotonic()
+    except KeyboardInterrupt:
+        commit()
+        raise
+    commit()
+    return cache
+
+
+def cache_bytes(model: Any, split: Split, view: FeatureView, hardware: Hardware) -> int:
+    """The size of the split's cache, from one image's features and a few images' sizes."""
+    images = [_viewed(model, split, each, view) for each in evenly_spaced(len(split), _SAMPLED_IMAGES)]
+    first = sum(each.nbytes for each in _extract(model, images[:1], hardware))
+    return round(len(split) * first * float(np.mean([image.numel() for image in images])) / images[0].numel())
+
+
+def check_same_trunk(
+    model: Any, split: Split, view: FeatureView, hardware: Hardware, cache: FeatureCache
+) -> None:
+    """Compute one image again. A key cannot see new weights under an old name, or a changed library."""
+    fresh = [each[0] for each in _extract(model, [_viewed(model, split, 0, view)], hardware)]
+    for new, old in zip(fresh, cache.read(cache.positions[split.ids[0]]), strict=True):
+        new, old = new.astype(np.float32), old.astype(np.float32)
+        if new.shape != old.shape or np.linalg.norm(new - old) > _SAME_TRUNK_ERROR * np.linalg.norm(old):
+            raise SegreproError(
+                f"{cache.path} does not hold what this trunk computes: its weights or code have changed. "
+                "Delete the cached features with `segrepro runs clean --yes`, and run the command again."
+            )
+
+
+def _viewed(model: Any, split: Split, position: int, view: FeatureView) -> Tensor:
+    """(1, K, H, W) uint8: the image as a training batch would hold it."""
+    image = torch.tensor(split.image(position))[None].permute(0, 3, 1, 2)
+    height, width = (max(1, round(side)) for side in view.resized(*image.shape[-2:]))
+    image = warp(warp(image, (height, width)), getattr(model, "input_shape", (height, width)))
+    return image.flip(-1) if view.flip else image
+
+
+def _batches(images: Iterator[Tensor], pixels: int) -> Iterator[list[Tensor]]:
+    """Consecutive images of one size."""
+    for (height, width), alike in groupby(images, lambda image: image.shape[-2:]):
+        while batch := list(islice(alike, max(1, pixels // (height * width)))):
+            yield batch
+
+
+def _extract(model: Any, images: Sequence[Tensor], hardware: Hardware) -> list[np.ndarray]:
+    """The (N, h, w, channels) float16 maps of images of one size."""
+    if not isinstance(model, Cacheable):
+        raise InputError(f"{type(model).__name__} has no frozen_features(). Use --set cache_features=false.")
+    with evaluating(model, hardware), hardware.autocast():
+        maps = model.frozen_features(torch.cat(list(images)).to(hardware.device))
+        maps = [
+            each.permute(0, 2, 3, 1).to(torch.float16, memory_format=torch.contiguous_format) for each in maps
+        ]
+    if not maps:
+        raise InputError("cache_features needs a frozen trunk. Set frozen_stages, or cache_features=false.")
+    if not all(each.isfinite().all() for each in maps):
+        raise SegreproError(
+            "The trunk's features are NaN, or too large for float16. Use --set cache_features=false."
+        )
+    return [each.contiguous().cpu().numpy() for each in maps]
