@@ -73,9 +73,9 @@ def _check_disk(caching: list[Job], store: Store) -> None:
         needed += whole - FeatureCache(store.folder(job.key)).offsets[-1]
     if caching and needed > (free := shutil.disk_usage(store.root).free):
         raise InputError(
-            f"Caching the features needs {in_units(needed)} more in {store.root}, which has {in_units(free)} free. "
-            "Free some with `segrepro runs clean`, choose another --store or a smaller input size, "
-            "or use --set cache_features=false."
+            f"Caching the features needs {in_units(needed)} more in {store.root}, which has "
+            f"{in_units(free)} free. Free some with `segrepro runs clean`, choose another --store or a "
+            "smaller input size, or use --set cache_features=false."
         )
 
 
