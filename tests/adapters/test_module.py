@@ -20,6 +20,7 @@ from outside_models import (
 )
 from segrepro.adapters.module import Module
 from segrepro.adapters.support import wrapped
+from segrepro.adapters.support.weights import load_weights, save_tensors
 from segrepro.errors import InputError
 from user_folders import write
 
@@ -62,6 +63,37 @@ def own_model(folder, top="", parameters="", code=CODE):
     return define(folder, TOML.format(top=top, parameters=parameters))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("cut", [2, 8, 20])
+def test_scores_short_by_a_margin_stop_and_the_advice_aligns_them(cut, stride):
+    def unpadded(pixels):
+        return F.avg_pool2d(pixels[..., cut:-cut, cut:-cut], stride)
+
+    images = photo(128, 160)
+    with pytest.raises(InputError, match=rf"only the centre.*margin = {cut}\..*whole image, set margin = 0"):
+        scores_of(wrapping(unpadded), images)
+    expected = F.avg_pool2d(normalised(images), stride)
+    assert torch.allclose(scores_of(wrapping(unpadded, margin=cut), images), expected, atol=1e-5)
+    assert torch.allclose(
+        scores_of(wrapping(unpadded, margin=0), images), unpadded(normalised(images)), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("stride", [2, 3, 8, 14, 32])
+@pytest.mark.parametrize("rounds_up", [False, True])
+def test_a_stride_is_never_taken_for_a_margin(stride, rounds_up):
+    adapter = wrapping(lambda pixels: F.max_pool2d(pixels, stride, ceil_mode=rounds_up))
+    for side in range(32, 140, 3):
+        assert scores_of(adapter, photo(side, 65)).shape[2] in (side // stride, side // stride + 1)
+
+
+def test_weights_that_were_trained_on_the_first_output_keep_it(tmp_path):
+    adapter = wrapping(lambda pixels: (pixels, -pixels))
+    save_tensors(adapter.state_dict(), tmp_path / "w.safetensors", {"classes": ["a", "b", "c"]})
+    load_weights(adapter, tmp_path / "w.safetensors")
+    assert torch.allclose(scores_of(adapter, photo()), normalised(photo()), atol=1e-5)
+
+
 def test_the_network_gets_normalised_pixels():
     images = torch.tensor([0, 51, 255], dtype=torch.uint8).view(1, 3, 1, 1)
     adapter = wrapping(lambda pixels: pixels, mean=[0.5, 0.1, 0], std=[0.25, 0.1, 1])
@@ -75,7 +107,8 @@ def test_the_network_gets_normalised_pixels():
         (lambda x: {"aux": -x, "out": x}, None),
         (lambda x: {"anything": x, "loss": None}, None),
         (lambda x: {"a": -x, "b": x}, "b"),
-        (lambda x: (x, -x), None),
+        (lambda x: (x[:, :1], x, x.mean()), None),
+        (lambda x: Pair(-x, x), 1),
         (lambda x: [-x, x], 1),
         (lambda x: Pair(-x, x), "main"),
         (lambda x: SimpleNamespace(hidden=-x, logits=x), None),
@@ -90,7 +123,9 @@ def test_logits_are_found_in_what_networks_return(returning, output):
 @pytest.mark.parametrize(
     ("returning", "parameters", "message"),
     [
-        (lambda x: {"a": x, "b": x}, {}, "one of: a, b"),
+        (lambda x: {"a": x, "b": x}, {}, "output = 'a' takes.*output = 'b' takes"),
+        (lambda x: [F.avg_pool2d(x, 8), x, x[:, :1]], {}, "2 outputs.*output = 0 .*output = 1 "),
+        (lambda x: {"a": x, "b": x}, {"output": "c"}, "one of: a, b"),
         (lambda x: x.argmax(1), {}, "before any argmax"),
         (lambda x: x[:, :2], {}, "scores 2 classes, and 3"),
         (lambda x: x[:, :1], {"classes": 2}, "one channel for two classes"),

@@ -28,7 +28,14 @@ WEIGHT = np.array([[1, -1, 0], [0, 1, -1], [-1, 0, 1]], np.float32).reshape(3, 3
 
 
 def export(
-    path, shape=("n", 3, "h", "w"), dtype=np.float32, steps=(), weight=WEIGHT, metadata=None, **saving
+    path,
+    shape=("n", 3, "h", "w"),
+    dtype=np.float32,
+    steps=(),
+    weight=WEIGHT,
+    metadata=None,
+    outputs=1,
+    **saving,
 ):
     """A 1×1 convolution. `steps` are (operator, attributes), in which "Conv" stands for it."""
     helper, nodes = onnx.helper, []
@@ -39,7 +46,7 @@ def export(
         nodes,
         "tiny",
         [helper.make_tensor_value_info("v0", helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)],
-        [helper.make_empty_tensor_value_info(f"v{len(nodes)}")],
+        [helper.make_empty_tensor_value_info(f"v{len(nodes) - back}") for back in range(outputs)],
         [onnx.numpy_helper.from_array(weight, "weight")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
@@ -77,6 +84,34 @@ def test_a_channels_last_uint8_graph_gets_plain_pixels(tmp_path, back):
     steps = [("Transpose", {"perm": [0, 3, 1, 2]}), ("Conv", {}), *back]
     export(tmp_path / "m.onnx", ("n", "h", "w", 3), np.uint8, steps)
     assert_same_mask(mask_of(built(definition(tmp_path)), photo()), expected_mask(photo().float()))
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [("ArgMax", {"axis": 1, "keepdims": 0})],
+        [("ArgMax", {"axis": 1}), ("Cast", {"to": onnx.TensorProto.INT32})],
+        [("ArgMax", {"axis": 1}), ("Cast", {"to": onnx.TensorProto.FLOAT})],
+        [
+            ("Transpose", {"perm": [0, 2, 3, 1]}),
+            ("ArgMax", {"axis": 3}),
+            ("Cast", {"to": onnx.TensorProto.UINT8}),
+        ],
+    ],
+)
+def test_a_graph_may_end_in_labels(tmp_path, ending):
+    export(tmp_path / "m.onnx", steps=[("Conv", {}), *ending])
+    assert_same_mask(mask_of(built(definition(tmp_path)), photo()), expected_mask(normalised(photo())))
+
+
+def test_of_several_outputs_scores_are_taken_only_if_they_have_no_rival(tmp_path):
+    expected = expected_mask(normalised(photo()))
+    export(tmp_path / "m.onnx", steps=[("Conv", {}), ("ArgMin", {"axis": 1})], outputs=2)
+    assert_same_mask(mask_of(built(definition(tmp_path)), photo()), expected)
+    export(tmp_path / "m.onnx", steps=[("Conv", {}), ("Neg", {})], outputs=2)
+    with pytest.raises(InputError, match=r"output = 'v3' takes.*output = 'v2' takes"):
+        built(definition(tmp_path)).predict(photo())
+    assert_same_mask(mask_of(built(definition(tmp_path, "output = 'v2'")), photo()), expected)
 
 
 @pytest.mark.parametrize("batch", [1, 2])
@@ -133,7 +168,9 @@ def test_weights_beside_the_graph_are_part_of_the_key(tmp_path):
 @pytest.mark.parametrize(
     ("graph", "more", "message"),
     [
-        ({"steps": [("Conv", {}), ("ArgMax", {"axis": 1})]}, "", "before any argmax"),
+        ({"steps": [("Conv", {}), ("ArgMax", {"axis": 2})]}, "", "before any argmax"),
+        ({"steps": [("Conv", {}), ("ArgMax", {"axis": 3, "keepdims": 0})]}, "", "labels .* 3 classes"),
+        ({"weight": np.ones((3, 3, 9, 9), np.float32)}, "", "margin = 4"),
         ({"dtype": np.int64}, "", "one input: a batch of images"),
         ({"dtype": np.uint8}, "mean = [0.5]", "Leave mean and std out"),
         ({"shape": ("n", 3, 32, "w")}, "", "size_multiple"),

@@ -61,6 +61,23 @@ def test_each_architecture_takes_any_size(architecture):
         assert adapter.predict(photo(*size)).scores["main"].shape == (1, 3, *size)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "encoder", "arguments"),
+    [
+        ("dpt", "tu-test_vit", {}),
+        ("dpt", "tu-test_vit", {"dynamic_img_size": True}),
+        ("unet", "tu-swin_tiny_patch4_window7_224", {"img_size": 64, "depths": [1] * 4}),
+        ("upernet", "tu-swin_tiny_patch4_window7_224", {"depths": [1] * 4}),
+        ("unet", "tu-hrnet_w18_small", {}),
+    ],
+)
+@torch.no_grad()
+def test_encoders_that_take_only_some_sizes_get_those(architecture, encoder, arguments):
+    adapter = built("smp-unet", architecture=architecture, encoder=encoder, arguments=arguments)
+    for size in (50, 50), (37, 75):
+        assert mask_of(adapter, photo(*size)).shape == size
+
+
 def test_the_encoder_starts_from_a_classifiers_weights(tmp_path):
     torch.manual_seed(1)
     state = timm.create_model("test_resnet").state_dict()

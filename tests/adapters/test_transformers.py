@@ -1,15 +1,19 @@
+import copy
 import json
+import re
 import shutil
 
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from outside_models import (
     Trap,
     as_array,
     assert_same_mask,
     built,
+    calibrated,
     define,
     failures,
     mask_of,
@@ -18,7 +22,9 @@ from outside_models import (
     run_json,
     spec_of,
 )
-from segrepro.adapters.support.weights import save_weights
+from segrepro.adapters.support.build import build
+from segrepro.adapters.support.weights import load_weights, save_tensors, save_weights, stored_spec
+from segrepro.adapters.transformers import adapter_for
 from segrepro.errors import InputError
 from segrepro.planning.bindings import Request
 from segrepro.protocols import Trainable
@@ -117,6 +123,113 @@ def test_it_gives_the_librarys_masks_and_keeps_the_contract(tmp_path, kind, save
     assert failures(ours, spec_of(toml)) == []
 
 
+VIT = {
+    "hidden_size": 16,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 2,
+    "image_size": 64,
+    "patch_size": 16,
+}
+HEADS = {"intermediate_size": 16, "use_auxiliary_head": False}
+STAGES = {"depths": [1] * 4, "out_features": [f"stage{stage}" for stage in range(1, 5)]}
+SWIN = {"backbone_config": {"model_type": "swin", "embed_dim": 8, "num_heads": [1] * 4, **STAGES}}
+RESNET = {"backbone_config": {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8] * 4, **STAGES}}
+DETR = {"d_model": 128, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 6}
+DETR |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+ONEFORMER = {"encoder_layers": 1, "decoder_layers": 2, "num_queries": 6, "query_dec_layers": 1}
+ONEFORMER |= dict.fromkeys(["conv_dim", "mask_dim", "hidden_dim", "dim_feedforward"], 32)
+SQUARE, WIDE = {"size": {"height": 64, "width": 64}}, {"size": {"shortest_edge": 64, "longest_edge": 999}}
+WINDOWS = {"size": {"shortest_edge": 64, "longest_edge": None}, "do_split_image": True}
+FAMILIES = {
+    "upernet": (RESNET | {"hidden_size": 8, "auxiliary_in_channels": 8}, "Segformer", SQUARE),
+    "beit": (VIT | HEADS | {"out_indices": [1, 2, 3, 4]}, "Beit", SQUARE),
+    "dpt": (VIT | {"backbone_out_indices": [0, 1, 2, 3], "neck_hidden_sizes": [8] * 4}, "DPT", SQUARE),
+    "mobilevitv2": ({"width_multiplier": 0.25, "aspp_out_channels": 8}, "MobileViT", {"size": 64}),
+    "maskformer": (SWIN | {"decoder_config": DETR | {"model_type": "detr"}}, "MaskFormer", WIDE),
+    "detr": (RESNET | DETR, "Detr", WIDE),
+    "oneformer": (SWIN | ONEFORMER, "OneFormer", WIDE),
+    "eomt": (VIT | {"num_queries": 6, "num_blocks": 2}, "Eomt", WINDOWS),
+}
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+@torch.no_grad()
+def test_each_family_gives_the_librarys_scores(tmp_path, model_type):
+    """Scores and not masks, since most of these random networks would label every pixel alike."""
+    architecture, processor_name, processing = FAMILIES[model_type]
+    kind = adapter_for(model_type, "").rpartition(":")[2]
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(architecture), id2label=NAMES)
+    network = getattr(transformers, f"AutoModelFor{kind}Segmentation").from_config(config)
+    for weight in network.parameters():
+        if weight.dim() > 1:
+            torch.nn.init.normal_(weight, std=weight[0].numel() ** -0.5)
+    if model_type == "mobilevitv2":
+        calibrated(network)
+    processor = getattr(transformers, f"{processor_name}ImageProcessor")(**processing)
+    for part in network.eval(), processor:
+        part.save_pretrained(tmp_path / "saved")
+    images = photo()
+    inputs = processor(Image.fromarray(as_array(images)), return_tensors="pt", do_center_crop=False)
+    if model_type == "oneformer":
+        letters = [letter + end for letter in "acehikmnst" for end in ("", "</w>")]
+        tokens = ["<|startoftext|>", "<|endoftext|>", *letters]
+        tokenizer = transformers.CLIPTokenizer({token: index for index, token in enumerate(tokens)}, [])
+        both = transformers.OneFormerProcessor(processor, tokenizer)
+        both.save_pretrained(tmp_path / "saved")
+        inputs = both(Image.fromarray(as_array(images)), ["semantic"], return_tensors="pt")
+    outputs = network(**inputs)
+    [expected] = processor.post_process_semantic_segmentation(
+        outputs, [images.shape[2:]], return_segmentation_scores=True
+    )
+    expected = expected.segmentation_scores * (8 if kind == "Universal" else 1)
+
+    toml = definition(tmp_path, kind)
+    ours = built(toml).eval()
+    scores = ours.predict(images).scores["main"]
+    smoothed = model_type == "oneformer"  # as its post-processing resizes
+    resized = torch.nn.functional.interpolate(scores, images.shape[2:], mode="bilinear", antialias=smoothed)
+    assert (resized[0] - expected).abs().max() < 0.01 * expected.std((1, 2)).max()
+
+    save_weights(ours, tmp_path / "w.safetensors", spec_of(toml), NAMES.values())
+    shutil.rmtree(tmp_path / "saved")
+    rebuilt = build(stored_spec(ours, spec_of(toml)), 3, pretrained=False).eval()
+    load_weights(rebuilt, tmp_path / "w.safetensors")
+    assert (rebuilt.predict(images).scores["main"] - scores).abs().max() < 0.001 * scores.std()
+
+
+def test_a_checkpoint_may_lack_only_the_tensors_that_no_score_depends_on(tmp_path):
+    """transformers 4 saved Swin's position indices, and no final norm."""
+    save_mask2former(tmp_path / "saved")
+    toml, file = definition(tmp_path, "Mask2Former"), tmp_path / "saved/model.safetensors"
+    expected, tensors = mask_of(built(toml), photo()), load_file(file)
+    older = {name: t for name, t in tensors.items() if not re.search(r"encoder\.(swin\.)?layernorm\.", name)}
+    table = next(name for name in older if name.endswith("bias_table"))
+    save_file(older | {table.replace("bias_table", "index"): torch.zeros(49, 49, dtype=torch.int64)}, file)
+    assert_same_mask(mask_of(built(toml), photo()), expected, agreement=1)
+    del older[table]
+    save_file(older, file)
+    with pytest.raises(InputError, match=r"does not fit this architecture, at \S+bias_table"):
+        built(toml)
+
+
+def test_a_run_opens_though_the_library_has_renamed_its_parameters(saved, tmp_path):
+    """save_pretrained() writes the names that transformers 5.0 gave its parameters."""
+    ours = built(definition(tmp_path))
+    older = {f"network.{name}": tensor for name, tensor in load_file(saved / "model.safetensors").items()}
+    assert "network.segformer.encoder.block.0.0.attention.self.query.weight" in older
+    older |= {"pixel_mean": ours.pixel_mean, "pixel_std": ours.pixel_std}
+    save_tensors(older, tmp_path / "w.safetensors", {"classes": list(NAMES.values())})
+    rebuilt = built(definition(tmp_path), pretrained=False)
+    load_weights(rebuilt, tmp_path / "w.safetensors")
+    assert_same_mask(mask_of(rebuilt, photo()), mask_of(ours, photo()), agreement=1)
+
+    del older["network.decode_head.classifier.bias"]
+    save_tensors(older, tmp_path / "w.safetensors", {"classes": list(NAMES.values())})
+    with pytest.raises(InputError, match="does not fit this model"):
+        load_weights(rebuilt, tmp_path / "w.safetensors")
+
+
 def test_the_catalogs_model_keeps_the_contract_and_builds_offline():
     assert failures(built("segformer"), spec_of("segformer")) == []
     full = built("segformer", classes=150, pretrained=False, profile="paper")
@@ -188,7 +301,7 @@ def test_a_config_brings_no_code(saved, tmp_path):
     assert adapter.network.config._attn_implementation in ("eager", "sdpa")
     assert "auto_map" not in adapter.resolved["config"]
     edit_config(saved, model_type="own")
-    with pytest.raises(InputError, match="not a segformer"):
+    with pytest.raises(InputError, match='model_type "own"'):
         built(definition(tmp_path))
     assert not (tmp_path / "ran").exists()
 

@@ -10,18 +10,19 @@ from torch import Tensor, nn
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
 from segrepro.adapters.support.libraries import first_line
+from segrepro.adapters.support.outputs import pick_output
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.wrapped import Deviations, Means, Wrapped
 from segrepro.errors import InputError, unknown_name
 
 CLASS_COUNT_KEYWORDS = ("classes", "num_classes", "n_classes", "num_labels")
-_USUAL_OUTPUTS = ("logits", "out")
 
 
 class Module(Wrapped):
     """The network is `factory(**arguments)`, given the class count and `pretrained` if it names them.
 
     output: the key, attribute or index of the logits, where the network returns several things.
+    margin: the pixels at each edge that unpadded convolutions leave unscored.
     trunk: the names of its pretrained submodules.
     """
 
@@ -39,6 +40,7 @@ class Module(Wrapped):
         size_multiple: PositiveInt = 1,
         min_side: PositiveInt = 1,
         output: str | NonNegativeInt | None = None,
+        margin: NonNegativeInt | None = None,
         probabilities: bool | None = None,
         trunk: tuple[str, ...] = (),
     ) -> None:
@@ -57,7 +59,7 @@ class Module(Wrapped):
         for name in set(trunk) - submodules.keys():
             raise unknown_name("submodule", name, dict(network.named_children()), "trunk")
         self._trunks = [submodules[name] for name in trunk]
-        self.output = output
+        self.output, self.margin = output, margin
         self._calls_view = False
 
     def trunks(self) -> list[nn.Module]:
@@ -76,7 +78,20 @@ class Module(Wrapped):
                     "If it takes only some sizes, set size_multiple (often 32), min_side or input_size."
                 ) from error
             raise
-        return _picked(returned, self.output)
+        return returned if isinstance(returned, Tensor) else self._picked(returned)
+
+    def _picked(self, returned: Any) -> Tensor:
+        tensors = {key: value for key, value in _entries(returned).items() if isinstance(value, Tensor)}
+        if self.output is None and tensors:
+            return tensors[pick_output(tensors, self.classes, first_if_several=self.trained_here)]
+        names = list(getattr(returned, "_fields", ()))
+        key = dict[Any, str](enumerate(names)).get(self.output, self.output)
+        if key not in tensors:
+            fix = f"Set output to one of: {', '.join(map(str, tensors))}." if tensors else "Return a tensor."
+            raise InputError(
+                f"Cannot find the logits in the {type(returned).__name__} from the network. {fix}"
+            )
+        return tensors[key]
 
     def _contiguously(self, pixels: Tensor) -> Any:
         """For code that calls `view` on feature maps, which the faster channels-last layout breaks."""
@@ -103,21 +118,9 @@ def _call(
     return network
 
 
-def _picked(returned: Any, output: str | int | None) -> Tensor:
-    choices: dict[Any, Any]
-    if isinstance(returned, Tensor):
-        choices = {0: returned}
-    elif isinstance(returned, Mapping):
-        choices = dict(returned)
-    elif isinstance(returned, tuple | list):
-        choices = dict(zip(getattr(returned, "_fields", ()), returned, strict=False))
-        choices |= enumerate(returned)
-    else:
-        choices = {name: getattr(returned, name) for name in dir(returned) if not name.startswith("_")}
-    tensors = {key: value for key, value in choices.items() if isinstance(value, Tensor)}
-    wanted = [*_USUAL_OUTPUTS, 0, *(tensors if len(tensors) == 1 else ())] if output is None else [output]
-    for key in wanted:
-        if key in tensors:
-            return tensors[key]
-    fix = f"Set output to one of: {', '.join(map(str, tensors))}." if tensors else "Return them as a tensor."
-    raise InputError(f"Cannot find the logits in the {type(returned).__name__} from the network. {fix}")
+def _entries(returned: Any) -> dict[Any, Any]:
+    if isinstance(returned, Mapping):
+        return dict(returned)
+    if isinstance(returned, tuple | list):
+        return dict(zip(getattr(returned, "_fields", range(len(returned))), returned, strict=True))
+    return {name: getattr(returned, name) for name in dir(returned) if not name.startswith("_")}

@@ -1,4 +1,4 @@
-"""An ONNX file from images to scores, run by ONNX Runtime."""
+"""An ONNX file from images to scores or labels, run by ONNX Runtime."""
 
 import json
 from pathlib import Path
@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
 from segrepro.adapters.support.libraries import first_line, require
+from segrepro.adapters.support.outputs import as_scores, is_labels, pick_output
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.wrapped import Deviations, Fitted, Means
 from segrepro.errors import InputError, unknown_name
 from segrepro.protocols import CHANNELS, Prediction
 
-OPTIONS = ("mean", "std", "input_size", "size_multiple", "output", "probabilities")
+OPTIONS = ("mean", "std", "input_size", "size_multiple", "output", "probabilities", "margin")
 """The parameters that a file's metadata may also give, as JSON."""
 
 _INPUT_TYPES = {
@@ -47,6 +48,7 @@ class Onnx:
         size_multiple: Any = None,
         output: Any = None,
         probabilities: Any = None,
+        margin: Any = None,
     ) -> None:
         if not Path(path).is_file():
             raise InputError(f"No ONNX file at {path}. Check the path.")
@@ -55,7 +57,8 @@ class Onnx:
                 f'{path} keeps its weights apart. Add data_path = "{data.name}" to its parameters.'
             )
         graph = _Graph(path, classes)
-        given = dict(zip(OPTIONS, (mean, std, input_size, size_multiple, output, probabilities), strict=True))
+        values = mean, std, input_size, size_multiple, output, probabilities, margin
+        given = dict(zip(OPTIONS, values, strict=True))
         self.settings = {name: graph.metadata(name) for name in OPTIONS if graph.metadata(name) is not None}
         self.settings |= {name: value for name, value in given.items() if value is not None}
         self._fitted = _FittedGraph(graph, classes, **self.settings)
@@ -92,7 +95,7 @@ class _Graph(nn.Module):
         self._channels_last = sides[2] in CHANNELS.values() and sides[0] not in CHANNELS.values()
         self.sides = sides[:2] if self._channels_last else sides[1:]
         self.outputs = [each.name for each in self._described.get_outputs()]
-        self.output = self.outputs[0]
+        self.output: str | None = None
 
     def metadata(self, name: str) -> Any:
         text = self._described.get_modelmeta().custom_metadata_map.get(name, "null")
@@ -106,27 +109,38 @@ class _Graph(nn.Module):
         images = images.round() if self.dtype is np.uint8 else images
         batches = images.split(self._batch or len(images))
         scores = torch.cat([self._run(batch) for batch in batches])
-        # A graph may take one layout and give the other, so the class count decides where it can.
-        if scores.ndim == 4:
-            counts = (self._classes, 1) if self._classes == 2 else (self._classes,)
-            first, last = scores.shape[1] in counts, scores.shape[3] in counts
-            if last if first != last else self._channels_last:
-                scores = scores.permute(0, 3, 1, 2)
+        if is_labels(scores, self._classes):
+            scores = as_scores(scores, self._classes, self.path)
+        elif scores.ndim == 3 and self._classes == 2:
+            scores = scores[:, None]
         return scores.to(pixels.device, torch.float32 if scores.is_floating_point() else None)
 
     def _run(self, images: Tensor) -> Tensor:
         array = np.ascontiguousarray(images.cpu().numpy(), self.dtype)
         if self._batch:
             array = np.resize(array, (self._batch, *array.shape[1:]))
-        session = self._session(images.device)
+        session, names = self._session(images.device), [self.output] if self.output else self.outputs
         try:
-            [scores] = session.run([self.output], {self._input: array})
+            returned = session.run(names, {self._input: array})
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise InputError(
                 f"{self.path} fails on an input of shape {array.shape} ({first_line(error)}). "
                 "If it takes only some sizes, set size_multiple (often 32) or input_size."
             ) from error
-        return torch.from_numpy(scores[: len(images)])
+        outputs = {
+            name: self._channels_first(torch.from_numpy(each))
+            for name, each in zip(names, returned, strict=True)
+            if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"
+        }
+        self.output = pick_output(outputs, self._classes)
+        return outputs[self.output][: len(images)]
+
+    def _channels_first(self, output: Tensor) -> Tensor:
+        """A graph may take one layout and give the other, so the class count decides where it can."""
+        if output.ndim != 4:
+            return output
+        first, last = (output.shape[axis] in (self._classes, 1) for axis in (1, 3))
+        return output.permute(0, 3, 1, 2) if (last if first != last else self._channels_last) else output
 
     def _session(self, device: torch.device) -> Any:
         providers: list[Any] = ["CPUExecutionProvider"]
@@ -162,10 +176,11 @@ class _FittedGraph(Fitted):
         size_multiple: PositiveInt = 1,
         output: str | None = None,
         probabilities: bool | None = None,
+        margin: NonNegativeInt | None = None,
     ) -> None:
         if output and output not in graph.outputs:
             raise unknown_name("output", output, graph.outputs, graph.path)
-        graph.output = output or graph.output
+        graph.output = output
         if graph.dtype is np.uint8:
             if mean or std:
                 raise InputError(f"{graph.path} takes uint8 pixels as they are. Leave mean and std out.")
@@ -179,3 +194,4 @@ class _FittedGraph(Fitted):
             size_multiple=size_multiple,
             probabilities=probabilities,
         )
+        self.margin = margin

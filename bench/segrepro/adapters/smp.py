@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -16,6 +17,7 @@ from segrepro.errors import InputError, unknown_name
 from segrepro.networks.pretrained import timm_features, timm_names
 
 _TIMM = "tu-"
+_TIMM_SIZE_OPTIONS = ("img_size", "dynamic_img_size", "strict_img_size")
 _PAN_HALVINGS = 8
 """PAN's attention pools its deepest features three more times."""
 
@@ -56,6 +58,8 @@ class SMP(Wrapped):
             raise InputError(
                 "Leave activation out of `arguments`: it has no weights, and segrepro takes logits."
             )
+        if kind is smp.DPT and not encoder.startswith(_TIMM):
+            raise InputError("DPT takes a timm transformer, such as encoder=tu-vit_small_patch16_224.")
         try:
             network = kind(encoder_name=encoder, encoder_weights=None, **keywords)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -64,16 +68,24 @@ class SMP(Wrapped):
                 "Choose another encoder, or correct `arguments`."
             ) from error
         statistics = getattr(getattr(network.encoder, "model", None), "pretrained_cfg", {})
+        input_size = input_size or _fixed_size(statistics, keywords)
         if pretrained and imagenet:
-            statistics = _load_imagenet(smp, network.encoder, encoder, trunk_path) or statistics
+            timm_options = {name: keywords[name] for name in _TIMM_SIZE_OPTIONS if name in keywords}
+            timm_options |= {"features_only": False} if kind is smp.DPT else {}
+            statistics = _load_imagenet(smp, network.encoder, encoder, trunk_path, timm_options) or statistics
         stride = network.encoder.output_stride
+        if kind is smp.DPT:  # Its decoder halves the grid of patches once more.
+            stride = max(network.encoder.output_strides) * (1 if input_size else 2)
+        divisible = network.requires_divisible_input_shape or (
+            encoder.startswith(_TIMM) and not input_size and not _takes_odd_sizes(network)
+        )
         super().__init__(
             network,
             classes,
             mean=mean or statistics.get("mean", IMAGENET_MEAN),
             std=std or statistics.get("std", IMAGENET_STD),
             input_size=input_size,
-            size_multiple=stride if network.requires_divisible_input_shape else 1,
+            size_multiple=stride if divisible else 1,
             min_side=stride * (_PAN_HALVINGS if kind is smp.PAN else 1),
             probabilities=False,
         )
@@ -118,10 +130,34 @@ def _decoder_channels(kind: type, width: float) -> dict[str, Any]:
     return narrowed
 
 
-def _load_imagenet(smp: Any, encoder: Any, name: str, path: str) -> dict[str, Any]:
+def _fixed_size(timm_config: dict[str, Any], keywords: dict[str, Any]) -> tuple[int, int] | None:
+    """The one size that a timm transformer takes, unless `arguments` has freed it."""
+    freed = keywords.get("dynamic_img_size") or not keywords.get("strict_img_size", True)
+    if freed or not timm_config.get("fixed_input_size"):
+        return None
+    size = keywords.get("img_size") or timm_config["input_size"][1:]
+    return (size, size) if isinstance(size, int) else tuple(size)
+
+
+@torch.no_grad()
+def _takes_odd_sizes(network: Any) -> bool:
+    """smp's U-Net takes any size, but an encoder that sums maps of several scales, as HRNet does, may not."""
+    weight = next(network.parameters())
+    try:
+        network.eval()(weight.new_zeros(1, network.encoder.out_channels[0], 37, 53))
+    except (RuntimeError, AssertionError):
+        return False
+    finally:
+        network.train()
+    return True
+
+
+def _load_imagenet(
+    smp: Any, encoder: Any, name: str, path: str, timm_options: dict[str, Any]
+) -> dict[str, Any]:
     """Returns the input's mean and std, if a download brought them."""
     if name.startswith(_TIMM):
-        source = timm_features(name.removeprefix(_TIMM), pretrained=True, path=path)
+        source = timm_features(name.removeprefix(_TIMM), pretrained=True, path=path, **timm_options)
         load_trunk(encoder.model, source.state_dict(), path or name)
     elif path:
         load_trunk(encoder, read_tensors(Path(path)), path)

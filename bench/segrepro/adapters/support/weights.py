@@ -5,6 +5,7 @@ import json
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -16,6 +17,22 @@ from segrepro.errors import InputError
 from segrepro.files import digest, file_digest, replacing
 
 _METADATA_KEY = "segrepro"
+
+
+class _Skipped:
+    """Takes the place of a value that training scripts save beside the weights, so none of its code runs."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+_SKIPPED_GLOBALS = (
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+    *("numpy.dtype", "numpy.ndarray", "argparse.Namespace"),
+)
 
 
 def save_tensors(tensors: dict[str, Tensor], path: Path, metadata: object) -> None:
@@ -60,11 +77,12 @@ def weights_digest(path: Path) -> str:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """A safetensors file, or a torch file that holds nothing but tensors and plain values."""
+    """A safetensors file, or a torch file that holds nothing but tensors, plain values and NumPy's."""
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([(_Skipped, name) for name in _SKIPPED_GLOBALS]):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(
             f"{path} is not a plain state dict, and loading it could run code. "
@@ -72,12 +90,12 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         ) from error
     except (SafetensorError, OSError, RuntimeError, EOFError) as error:
         raise _unreadable(path, error) from error
-    for wrapper in ("state_dict", "model_state_dict", "model"):
+    for wrapper in ("state_dict", "model_state_dict", "model_state", "model", "net"):
         if isinstance(stored, dict) and isinstance(stored.get(wrapper), dict):
             stored = stored[wrapper]
     if not isinstance(stored, dict):
         raise InputError(f"{path} holds no state dict. Save the model's state_dict().")
-    return stored
+    return {name: value for name, value in stored.items() if not isinstance(value, _Skipped)}
 
 
 def load_weights(model: nn.Module, path: Path) -> None:
@@ -97,7 +115,7 @@ def load_weights(model: nn.Module, path: Path) -> None:
             f"{path} does not fit this model. Check the model's parameters and class count. {detail}"
         ) from error
     if metadata:
-        vars(model)["class_names"] = tuple(metadata["classes"])
+        vars(model).update(class_names=tuple(metadata["classes"]), trained_here=True)
 
 
 def load_trunk(trunk: nn.Module, tensors: dict[str, Tensor], source: object) -> None:

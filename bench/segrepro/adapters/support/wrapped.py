@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
+from segrepro.adapters.support.outputs import refuse_margin
 from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
 from segrepro.protocols import Batch, Prediction
@@ -29,6 +30,10 @@ class Fitted(TorchAdapter):
     """Whether `logits` stops short of the library's half-pixel bilinear upsampling to its input's size."""
     stride: int | None = None
     """Set where the library upsamples by this factor instead, so that the last cells overhang the input."""
+    margin: int | None = 0
+    """The pixels at each edge of its input that the network leaves unscored. None: not known."""
+    trained_here = False
+    """Whether segrepro trained the weights, which settles how their outputs are to be read."""
 
     def __init__(
         self,
@@ -57,7 +62,12 @@ class Fitted(TorchAdapter):
         return self.network(pixels)
 
     def resized(self, images: Tensor) -> Tensor:
-        return warp(images, self.input_size) if self.input_size else images
+        if not self.input_size:
+            return images
+        height, width = (side - 2 * (self.margin or 0) for side in self.input_size)
+        if min(height, width) < 1:
+            raise InputError(f"margin = {self.margin} leaves nothing of input_size. Give a smaller one.")
+        return warp(images, (height, width))
 
     def predict(self, images: Tensor) -> Prediction:
         return Prediction({"main": self.scores(images)})
@@ -70,13 +80,26 @@ class Fitted(TorchAdapter):
         padded = self._padded(height), self._padded(width)
         if padded != size:
             pixels = F.pad(pixels, (0, padded[1] - width, 0, padded[0] - height))
-        scores = self._as_class_logits(self.logits(pixels))
+        scores = self._as_class_logits(self._with_margin(pixels) if self.margin else self.logits(pixels))
+        if self.margin is None and not self.trained_here:
+            refuse_margin(padded, scores.shape[2:])
         if self.stride:
             padded = self.stride * scores.shape[2], self.stride * scores.shape[3]
         # Two interpolations in a row differ from one, so the library's stays wherever another will follow.
         if padded != size or (self.upsamples_to_input and size != images.shape[2:]):
             return _unpadded(scores, padded, size)
         return scores
+
+    def _with_margin(self, pixels: Tensor) -> Tensor:
+        """Mirror the image into the margin, as U-Net does, so that the scores span the image itself."""
+        size, margin = pixels.shape[2:], self.margin or 0
+        scores = self.logits(F.pad(pixels, (margin,) * 4, "reflect" if margin < min(size) else "replicate"))
+        # Pooling rounds down, so at some sizes the margin is a few cells wider.
+        stride = max(1, round(max(size) / max(scores.shape[2:])))
+        down, across = (
+            round(side / stride) - cells for side, cells in zip(size, scores.shape[2:], strict=True)
+        )
+        return F.pad(scores, (across // 2, across - across // 2, down // 2, down - down // 2), "replicate")
 
     def _padded(self, side: int) -> int:
         return math.ceil(max(side, self.min_side) / self.size_multiple) * self.size_multiple
