@@ -36,3 +36,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") ->
         hint = f"Choose from: {', '.join(names)}." if names else "There are none."
     prefix = f"{where}: " if where else ""
     return InputError(f'{prefix}unknown {kind} "{name}". {hint}')
+
+
+def first_line(error: Exception) -> str:
+    """A library's complaint, short enough to quote."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".:") or type(error).__name__

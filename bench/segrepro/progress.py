@@ -1,11 +1,16 @@
 """Progress on stderr: a bar with the time left on a terminal, an occasional line in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+
+STDOUT, STDERR = 1, 2
 
 _LOG_EVERY_SECONDS = 30.0
 _drawing = False
@@ -13,6 +18,20 @@ _drawing = False
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def silenced(descriptor: int) -> Iterator[None]:
+    """Discard what native libraries and child processes write to STDOUT or STDERR."""
+    (sys.stdout if descriptor == STDOUT else sys.stderr).flush()
+    original = os.dup(descriptor)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), descriptor)
+        yield
+    finally:
+        os.dup2(original, descriptor)
+        os.close(original)
 
 
 def duration(seconds: float) -> str:

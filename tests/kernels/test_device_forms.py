@@ -118,15 +118,16 @@ def test_triton_under_its_interpreter():
         ),
     ],
 )
-def test_triton_compiles_for_an_h100(name, pointers, constants, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("capability", "scores"), [(75, "*fp16"), (90, "*bf16")], ids=["T4", "H100"])
+def test_triton_compiles(name, pointers, constants, capability, scores, tmp_path, monkeypatch):
     triton = pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     function = getattr(importlib.import_module("segrepro.kernels._triton"), name)
-    types = {"scores": "*bf16", **pointers, **dict.fromkeys(constants, "constexpr")}
+    types = {"scores": scores, **pointers, **dict.fromkeys(constants, "constexpr")}
     source = triton.compiler.ASTSource(
         function, {x: types.get(x, "i32") for x in function.arg_names}, constants
     )
-    assert triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32)).asm["cubin"]
+    assert triton.compile(source, triton.backends.compiler.GPUTarget("cuda", capability, 32)).asm["cubin"]
 
 
 @pytest.mark.cuda

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from segrepro.hardware import Hardware
+from segrepro.out_of_memory import is_out_of_memory
 from segrepro.profiling import memory, peak
 from segrepro.profiling.flops import count_flops
 from segrepro.profiling.size import MIB, size_of
@@ -63,8 +64,8 @@ def test_more_memory_than_is_available_is_refused_and_the_limit_is_lifted(monkey
     monkeypatch.setattr(memory, "available_bytes", lambda: 200 * MIB)
     with pytest.raises(RuntimeError) as refusal, memory.within_available_memory(CPU):
         torch.empty(1024 * MIB, dtype=torch.uint8)
-    assert memory.is_out_of_memory(refusal.value)
-    assert not memory.is_out_of_memory(RuntimeError("shapes do not match"))
+    assert is_out_of_memory(refusal.value)
+    assert not is_out_of_memory(RuntimeError("shapes do not match"))
     assert len(torch.empty(1024 * MIB, dtype=torch.uint8)) == 1024 * MIB
 
 

@@ -108,7 +108,7 @@ def test_resident_data_gives_the_same_batches(decoded, device):
         resident.stream(range(3)), batches(decoded, **fields).stream(range(3)), strict=True
     ):
         assert torch.equal(ours.labels.cpu(), plain.labels)
-        assert (ours.images.cpu().int() - plain.images.int()).abs().max() <= (device == "cuda") * 2
+        assert torch.equal(ours.images.cpu(), plain.images)
 
 
 def test_poor_and_elongated_proposals_are_dropped():

@@ -3,10 +3,7 @@
 A *block* is the pixels that mix the same four cells. It takes its index from its top left cell.
 """
 
-import os
-import shutil
-from functools import cache, lru_cache
-from importlib.util import find_spec
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,18 +37,8 @@ def check_scores(scores: Tensor, size: tuple[int, ...]) -> None:
         )
 
 
-def neighbours(cells: int, pixels: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Along one axis: the cell before each pixel, the cell after it, and the latter's share."""
-    index = torch.arange(pixels, device=device)
-    if cells == pixels:
-        return index, index, torch.zeros(pixels, dtype=torch.float32, device=device)
-    position = ((index.float() + 0.5) * (cells / pixels) - 0.5).clamp(0, cells - 1)
-    before = position.long()
-    return before, (before + 1).clamp(max=cells - 1), position - before
-
-
 class Axis(NamedTuple):
-    """`neighbours`, by block, for the CPU kernels."""
+    """Which cells each pixel mixes along one axis, by block, for the CPU kernels."""
 
     starts: np.ndarray
     """(cells + 1,) each block's first pixel, then the number of pixels."""
@@ -63,20 +50,12 @@ class Axis(NamedTuple):
 
 @lru_cache(maxsize=256)
 def axis(cells: int, pixels: int) -> Axis:
-    before, _, shares = neighbours(cells, pixels, torch.device("cpu"))
+    index = torch.arange(pixels, dtype=torch.float32, device="cpu")
+    position = index if cells == pixels else ((index + 0.5) * (cells / pixels) - 0.5).clamp(0, cells - 1)
+    before = torch.arange(pixels, device="cpu") if cells == pixels else position.long()
+    shares = position - before
     return Axis(
         np.searchsorted(before.numpy(), np.arange(cells + 1)),
         np.minimum(np.arange(cells) + (cells != pixels), cells - 1),
         np.pad(shares.numpy(), (0, LANES)),
-    )
-
-
-@cache
-def has_triton(device: torch.device) -> bool:
-    """Triton needs Ampere or later, and builds its launcher with a C compiler, which slim images lack."""
-    return (
-        device.type == "cuda"
-        and find_spec("triton") is not None
-        and any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
-        and torch.cuda.get_device_capability(device)[0] >= 8
     )

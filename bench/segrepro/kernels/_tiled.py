@@ -1,67 +1,82 @@
-"""The kernels in plain torch, a strip of rows at a time, for a device that has no faster form.
+"""The kernels in plain torch, for a GPU that Triton cannot serve.
 
-Nothing here waits for the device, so a CUDA graph can capture it.
+They are stock torch's operators, on as many rows at a time as `STRIP_SCORES` allows, and hold two full-size
+tensors where autograd holds three. Nothing here waits for the device, so a CUDA graph can capture it.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from segrepro.kernels._bilinear import HUGE, IMPOSSIBLE, neighbours
+from segrepro.kernels._bilinear import HUGE, IMPOSSIBLE
 from segrepro.protocols import VOID
 
-STRIP_SCORES = 2**22
-
-Neighbours = tuple[Tensor, ...]
+STRIP_SCORES = 2**28
 
 
 def best_classes(scores: Tensor, size: tuple[int, int], allowed: Tensor | None) -> Tensor:
+    scores = _planar(scores).clamp(-HUGE, HUGE)
+    if allowed is not None:
+        scores.masked_fill_(~allowed[:, :, None, None], -2 * HUGE)
     labels = scores.new_empty((len(scores), *size), dtype=torch.int16)
-    for rows, down, across in _strips(scores, size):
-        strip = _resize(_resize(scores, 2, down, HUGE), 3, across, HUGE)
-        if allowed is not None:
-            strip.masked_fill_(~allowed[:, :, None, None], -torch.inf)
-        labels[:, rows] = strip.argmax(1)
+    for rows, source, strip_size in _strips(scores, size):
+        labels[:, rows] = _resized(source, strip_size).argmax(1)
     return labels
 
 
 def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tensor | None) -> Tensor:
-    sums = weights.new_zeros(2)
-    if gradient is not None:
-        gradient = gradient.zero_().permute(0, 3, 1, 2)
-    for rows, down, across in _strips(scores, labels.shape[1:]):
-        logs = _resize(_resize(scores, 2, down), 3, across).log_softmax(1)
-        truth = labels[:, None, rows].long()
-        void, valid = truth == VOID, truth.clamp(0, len(weights) - 1)
-        weight = torch.where(truth == valid, weights[valid], torch.nan).masked_fill(void, 0)
-        chosen = logs.gather(1, valid)
-        losses = (-chosen).masked_fill(chosen < IMPOSSIBLE, torch.inf).masked_fill(void, 0)
-        sums += torch.stack([(losses * weight).sum(), weight.sum()])
+    # From the label before VOID to the one after the last class: a stray label weighs NaN, and VOID 0.
+    table = F.pad(weights, (2, 1), value=math.nan)
+    table[1].zero_()
+    labels = labels[:, None].long()
+    weight = table[labels.clamp(VOID - 1, len(weights)).sub_(VOID - 1)]
+    truth, void = labels.clamp(0, len(weights) - 1), labels == VOID
+    chosen, partial_gradients = [], []
+    for rows, source, strip_size in _strips(_planar(scores).clamp(min=-HUGE), labels.shape[2:]):
+        logs = _resized(source, strip_size).log_softmax(1)
+        chosen.append(logs.gather(1, truth[:, :, rows]))
         if gradient is not None:
-            errors = logs.exp_().scatter_(1, valid, chosen.exp() - 1).mul_(weight).masked_fill_(void, 0)
-            narrow = errors.new_zeros((*errors.shape[:3], scores.shape[3]))
-            _spread(errors, 3, across, narrow)
-            _spread(narrow, 2, down, gradient)
-    return sums
+            errors = logs.exp_().scatter_(1, truth[:, :, rows], chosen[-1].expm1()).mul_(weight[:, :, rows])
+            partial_gradients.append(_resized_back(errors, source.shape))
+            del errors
+        del logs
+    if gradient is not None:
+        gradient.copy_(_resized_back(_joined(partial_gradients), scores.shape).permute(0, 2, 3, 1))
+    logs = F.threshold(_joined(chosen), IMPOSSIBLE, -math.inf).masked_fill_(void, 0)
+    return torch.stack([logs.mul_(weight).neg_(), weight]).flatten(1).sum(1)
 
 
-def _strips(scores: Tensor, size: tuple[int, ...]) -> Iterator[tuple[slice, Neighbours, Neighbours]]:
-    images, classes, height, width = scores.shape
-    down, across = neighbours(height, size[0], scores.device), neighbours(width, size[1], scores.device)
-    step = max(1, STRIP_SCORES // (images * classes * max(width, size[1])))
-    for start in range(0, size[0], step):
-        rows = slice(start, start + step)
-        yield rows, tuple(part[rows] for part in down), across
+def _planar(scores: Tensor) -> Tensor:
+    """A softmax over classes would copy any other layout, at full size."""
+    return scores.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
 
 
-def _resize(scores: Tensor, dim: int, cells: Neighbours, ceiling: float | None = None) -> Tensor:
-    before, after = (scores.index_select(dim, index).float().clamp_(-HUGE, ceiling) for index in cells[:2])
-    share = cells[2][:, None] if dim == 2 else cells[2]
-    return before.mul_(1 - share).addcmul_(after, share)
+def _strips(scores: Tensor, size: tuple[int, ...]) -> Iterator[tuple[slice, Tensor, tuple[int, int]]]:
+    """Rows of the result, the scores to resize for them, and the size to resize those to."""
+    height, width = size
+    count = math.ceil(scores.shape[0] * scores.shape[1] * height * width / STRIP_SCORES)
+    if count == 1:
+        yield slice(None), scores, (height, width)
+        return
+    # Once the height is right, each row needs no other.
+    tall, step = _resized(scores, (height, scores.shape[3])), math.ceil(height / count)
+    for start in range(0, height, step):
+        yield slice(start, start + step), tall[:, :, start : start + step], (min(step, height - start), width)
 
 
-def _spread(errors: Tensor, dim: int, cells: Neighbours, target: Tensor) -> None:
-    """Add the transpose of `_resize` to `target`."""
-    share = cells[2][:, None] if dim == 2 else cells[2]
-    target.index_add_(dim, cells[0], errors * (1 - share)).index_add_(dim, cells[1], errors * share)
+def _resized(scores: Tensor, size: tuple[int, int]) -> Tensor:
+    return scores if scores.shape[2:] == size else F.interpolate(scores, size, mode="bilinear")
+
+
+def _resized_back(errors: Tensor, shape: torch.Size) -> Tensor:
+    """The transpose of `_resized`."""
+    if errors.shape == shape:
+        return errors
+    return torch.ops.aten.upsample_bilinear2d_backward(errors, errors.shape[2:], shape, False)
+
+
+def _joined(strips: list[Tensor]) -> Tensor:
+    return strips[0] if len(strips) == 1 else torch.cat(strips, 2)

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from segrepro.errors import InputError
-from segrepro.kernels import _argmax_cpu, _tiled
-from segrepro.kernels._bilinear import NAN_SCORES, check_scores, has_triton
+from segrepro.kernels import _argmax_cpu
+from segrepro.kernels._bilinear import NAN_SCORES, check_scores
+from segrepro.kernels.forms import gpu_form
 from segrepro.protocols import VOID
 
 
@@ -48,8 +49,4 @@ def _best_classes(scores: Tensor, size: tuple[int, int], allowed: Tensor | None)
         torch._assert_async(~broken, NAN_SCORES)
     elif broken:
         raise InputError(NAN_SCORES)
-    if has_triton(scores.device):
-        from segrepro.kernels import _triton
-
-        return _triton.best_classes(scores, size, allowed)
-    return _tiled.best_classes(scores, size, allowed)
+    return gpu_form(scores.device).best_classes(scores, size, allowed)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from segrepro.errors import InputError
-from segrepro.kernels import _loss_cpu, _tiled
-from segrepro.kernels._bilinear import check_scores, has_triton
+from segrepro.kernels import _loss_cpu
+from segrepro.kernels._bilinear import check_scores
+from segrepro.kernels.forms import gpu_form
 from segrepro.protocols import VOID
 
 
@@ -58,11 +59,7 @@ def _summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, wanted: bool) 
     if scores.is_cpu:
         _check_range(labels, len(weights))
         return _loss_cpu.summed_loss(*arguments), gradient
-    if has_triton(scores.device):
-        from segrepro.kernels import _triton
-
-        return _triton.summed_loss(*arguments), gradient
-    return _tiled.summed_loss(*arguments), gradient
+    return gpu_form(scores.device).summed_loss(*arguments), gradient
 
 
 def _outputs(scores: Tensor, labels: Tensor, weights: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:

@@ -15,10 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from segrepro.catalog.definitions import Recipe
-from segrepro.errors import InputError, MissingDataError
+from segrepro.errors import InputError, MissingDataError, first_line
 from segrepro.evaluation.predictor import evaluating
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
+from segrepro.out_of_memory import is_out_of_memory
 from segrepro.profiling import memory, pictures
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Case, Conditions
 from segrepro.profiling.flops import count_flops
@@ -36,6 +37,7 @@ from segrepro.profiling.timing import (
     time_once,
 )
 from segrepro.profiling.workloads import DATA, Workloads, compiled, has_stages
+from segrepro.progress import STDERR, silenced
 from segrepro.protocols import Modality, Proposer, Segmenter, Trainable
 from segrepro.readers.dataset import Dataset, Split
 from segrepro.scoring.protocol import evenly_spaced
@@ -125,11 +127,14 @@ class _Measurement:
         }
         if self._hardware.device.type == "cuda":
             self._settings["cudnn_benchmark"] = torch.backends.cudnn.benchmark
-            self._settings["convolution_float32"] = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
 
     def take(self, split_at: Callable[[tuple[int, int]], Split]) -> None:
         case, measures = self._case, self._conditions.measure
-        with self._guarded("The forward pass"), ExitStack() as modes:
+        if self._hardware.is_broken:
+            self._found["status"] = "failed: an earlier row's CUDA error has broken the GPU for this process"
+            self._notes.append("Profile it without that row.")
+            return
+        with self._hardware.occupied(), self._guarded("The forward pass"), ExitStack() as modes:
             work = Workloads(
                 self._model,
                 self._subject.classes,
@@ -145,7 +150,8 @@ class _Measurement:
             if "train" in measures:
                 with self._guarded("Training"):
                     self._train(work)
-        self._hardware.release_memory()
+        if not self._hardware.is_gpu:
+            self._hardware.release_memory()
 
     def fields(self) -> dict[str, Any]:
         samples, case = {}, self._case
@@ -176,11 +182,10 @@ class _Measurement:
             with memory.within_available_memory(self._hardware.device):
                 yield
         except Exception as error:
-            if memory.is_out_of_memory(error):
+            if is_out_of_memory(error):
                 status, note = f"out of memory at batch {self._case.batch_size}", "ran out of memory"
             else:
-                cause = str(error).strip().partition("\n")[0]
-                status, note = f"failed: {type(error).__name__}: {cause}", "failed"
+                status, note = f"failed: {type(error).__name__}: {first_line(error)}", "failed"
             self._found.setdefault("status", status)
             self._notes.append(f"{what} {note}.")
 
@@ -283,7 +288,7 @@ class _Measurement:
         """One further iteration, since tracing slows what it watches."""
         case = self._case
         parts = self._subject.name, f"b{case.batch_size}", self._size, case.precision, case.mode, name
-        with memory.profiler_silenced():
+        with silenced(STDERR):
             with torch.profiler.profile(record_shapes=True) as profiler:
                 time_once(lambda: run(iteration), self._watch)
             with replacing(folder / f"{quote('-'.join(parts), safe='@+')}.json") as draft:

@@ -1,6 +1,5 @@
 """Peak memory by torch's allocators, and running out of it as an exception."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,8 @@ import psutil
 import torch
 from torch import Tensor
 
-_SIGNS_OF_NO_MEMORY = ("allocate memory", "not enough memory", "out of memory", "bad_alloc", "alloc_failed")
+from segrepro.progress import STDERR, silenced
+
 _CGROUP = Path("/sys/fs/cgroup")
 _SHARE_OF_AVAILABLE = 0.9
 
@@ -28,33 +28,19 @@ def peak_bytes_added(work: Callable[[], object], device: torch.device) -> int:
         torch.cuda.reset_peak_memory_stats(device)
         work()
         return torch.cuda.max_memory_allocated(device) - before
+    if device.type == "mps":  # It keeps no peak, but its cache holds every block that the work needed.
+        torch.mps.empty_cache()
+        before = torch.mps.driver_allocated_memory()
+        work()
+        return torch.mps.driver_allocated_memory() - before
     # The process's resident size would depend on what ran earlier; the allocator's own log does not.
-    with profiler_silenced(), torch.autograd.profiler.profile(profile_memory=True) as profiler:
+    # The profiler writes errors for an absent GPU.
+    with silenced(STDERR), torch.autograd.profiler.profile(profile_memory=True) as profiler:
         work()
     assert profiler.kineto_results is not None
     changes = [event for event in profiler.kineto_results.events() if event.name() == "[memory]"]
     changes.sort(key=lambda event: event.start_ns())
     return max(accumulate((event.nbytes() for event in changes), initial=0))
-
-
-@contextmanager
-def profiler_silenced() -> Iterator[None]:
-    """torch's profiler writes its log straight to the file descriptor, with errors for an absent GPU."""
-    sys.stderr.flush()
-    original = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return True
-    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY)
 
 
 @contextmanager

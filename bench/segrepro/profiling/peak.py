@@ -15,7 +15,8 @@ _TRIES = 6
 
 def matmul_peak(hardware: Hardware) -> float:
     """FLOPs a second at the hardware's precision: the best of square products of growing size."""
-    return _measured(hardware, torch.get_num_threads())
+    with hardware.arithmetic():
+        return _measured(hardware, torch.get_num_threads())
 
 
 @cache
@@ -27,7 +28,7 @@ def _measured(hardware: Hardware, _threads: int) -> float:
             (2, side, side), generator=generator, dtype=PRECISIONS[hardware.precision], device=hardware.device
         )
         # The same product as a 1×1 convolution runs in the library that networks use, which may be the
-        # faster one: it takes TF32 on a GPU, and oneDNN in place of MKL on a CPU.
+        # faster one: cuDNN in place of cuBLAS on a GPU, and oneDNN in place of MKL on a CPU.
         cells = left.view(1, 16, side // 16, side).permute(0, 3, 1, 2)
         forms = partial(torch.mm, left, right), partial(F.conv2d, cells, right.view(side, side, 1, 1))
         fastest = [min(time_once(form, watch) for _ in range(_TRIES)) for form in forms]

@@ -61,7 +61,17 @@ class CudaStopwatch(Stopwatch):
         return start.elapsed_time(end) / 1000
 
 
+class MpsStopwatch(Stopwatch):
+    """Each mark waits for Apple's GPU, so stages do not overlap as they would in a run."""
+
+    def mark(self) -> Any:
+        torch.mps.synchronize()
+        return self.now()
+
+
 def stopwatch_for(device: torch.device) -> Stopwatch:
+    if device.type == "mps":
+        return MpsStopwatch()
     return CudaStopwatch(device) if device.type == "cuda" else Stopwatch()
 
 

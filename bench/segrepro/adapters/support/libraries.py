@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from segrepro.errors import InputError
+from segrepro.errors import first_line as first_line
 
 
 class Library(NamedTuple):
@@ -35,8 +36,3 @@ def require(adapter_module: str) -> Any:
         raise InputError(
             f"This model needs {library.module} ({error}). Install it with: {library.install}"
         ) from error
-
-
-def first_line(error: Exception) -> str:
-    """A library's complaint, short enough to quote."""
-    return str(error).strip().partition("\n")[0][:300].rstrip(".:") or type(error).__name__

@@ -21,8 +21,8 @@ SIZE = (64, 96)
 ODD_SIZES = ((37, 53), (65, 33))
 TINY_SIZES = ((1, 1), (2, 7))
 
-_TOLERANCE = {"cpu": 1e-3, "cuda": 2e-2}
-"""As a share of the outputs' spread. A GPU convolves float32 with a shorter mantissa."""
+_CPU_TOLERANCE, _GPU_TOLERANCE = 1e-3, 2e-2
+"""As a share of the outputs' spread. A GPU chooses another algorithm for each shape of batch."""
 _LEARNING_RATE = 1e-4
 _MOST_STEPS = 20
 _LEAST_FALL = 1e-3
@@ -71,7 +71,8 @@ def verify(model: Any, spec: ModelSpec, classes: int, hardware: Hardware) -> Ite
     for name, check in checks.items():
         torch.manual_seed(0)
         try:
-            check()
+            with hardware.arithmetic():
+                check()
         except _Skip as reason:
             outcome = Check(name, "skipped", str(reason))
         except _Broken as fault:
@@ -257,13 +258,14 @@ class _Trial:
         _expect(finite, f"NaN or infinity for images of {images.shape[3]}×{images.shape[2]} pixels")
 
     def _same(self, first: list[list[Tensor]], second: list[list[Tensor]], subjects: str) -> None:
+        tolerance = _GPU_TOLERANCE if self.hardware.is_gpu else _CPU_TOLERANCE
         for outputs, twins in zip(first, second, strict=True):
             for one, other in zip(outputs, twins, strict=True):
                 _expect(one.shape == other.shape, f"{subjects} give outputs of different shapes")
                 if one.numel():
                     one, other = (tensor.float().nan_to_num(0, 0, 0) for tensor in (one, other))
                     gap, spread = (one - other).abs().max(), one.max() - one.min()
-                    allowed = _TOLERANCE[self.hardware.device.type] * spread + 1e-5 * one.abs().max()
+                    allowed = tolerance * spread + 1e-5 * one.abs().max()
                     _expect(
                         gap <= allowed, f"{subjects} differ by {gap:.3g}, in outputs that span {spread:.3g}"
                     )

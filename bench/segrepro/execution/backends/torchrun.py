@@ -1,8 +1,8 @@
 """Under torchrun, rank 0 runs the command, and the others only help with the jobs that it sends them."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,17 +11,16 @@ from segrepro.execution.devices import listed_devices
 from segrepro.execution.run_job import Resources
 from segrepro.execution.work import Work
 from segrepro.hardware import Hardware
+from segrepro.progress import STDOUT, silenced
 from segrepro.training.distributed import Ranks
 from segrepro.training.interrupts import handling_signals, stopping_on_signals
-
-_STDOUT = 1
 
 
 def lead_or_follow(command: Callable[[Resources], None], resources: Resources) -> None:
     if resources.slurm:
         raise InputError("torchrun runs jobs here, and --executor slurm submits them. Use one of the two.")
     device = _own_device(resources.device)
-    with _stdout_discarded():
+    with silenced(STDOUT):  # in torch 2.10, gloo announces its connections there
         ranks = Ranks.join(Hardware.choose(device, "float32").device)
     resources = replace(resources, device=device, ranks=ranks)
     try:
@@ -31,19 +30,6 @@ def lead_or_follow(command: Callable[[Resources], None], resources: Resources) -
             _follow(resources, ranks)
     finally:
         ranks.leave()
-
-
-@contextmanager
-def _stdout_discarded() -> Iterator[None]:
-    """In torch 2.10, gloo announces its connections on stdout, which is for results."""
-    original = os.dup(_STDOUT)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), _STDOUT)
-    try:
-        yield
-    finally:
-        os.dup2(original, _STDOUT)
-        os.close(original)
 
 
 def _own_device(text: str) -> str:
