@@ -76,9 +76,14 @@ class Study:
     def paper(self):
         return self.catalog.paper(str(self.source))
 
-    def job(self, kind, result=None, device="Test CPU", precision="float32"):
+    def job(self, kind, result=None, device="Test CPU", precision="float32", **identity):
         key = next(self._keys)
-        fields = {"label": f"{kind} job", "identity": {}, "precision": precision, "finished": "2020-01-01"}
+        fields = {
+            "label": f"{kind} job",
+            "identity": identity,
+            "precision": precision,
+            "finished": "2020-01-01",
+        }
         self.store.finish(
             JobRecord(key=key, kind=kind, device=device, wall_seconds=2, result=result or {}, **fields)
         )
@@ -94,8 +99,8 @@ class Study:
         )
         return key
 
-    def trained(self, *scores, device="Test CPU"):
-        return self.job("train", training(*scores).model_dump(), device)
+    def trained(self, *scores, device="Test CPU", **identity):
+        return self.job("train", training(*scores).model_dump(), device, **identity)
 
     def sized(self, size_mib):
         return self.job("size", {"parameters": int(size_mib * 2**18), "size_mib": size_mib})

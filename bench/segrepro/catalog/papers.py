@@ -215,6 +215,13 @@ class Side(Definition):
             raise ValueError("give either run or published")
         return self
 
+    def measure(self, of_the_claim: str) -> Measure:
+        return Measure.named(self.metric or of_the_claim)
+
+    def is_learnt(self, of_the_claim: str) -> bool:
+        """It reads one head or branch of a network, whose standing beside the others depends on training."""
+        return self.scorer.startswith("head:") or self.measure(of_the_claim).kind in ("precision", "recall")
+
     def quoted(self, metric: str) -> float | None:
         if not isinstance(self.published, dict):
             return self.published
@@ -336,8 +343,8 @@ class Paper(Definition):
         for claim in self.claims:
             for higher, lower, metric in claim.comparisons():
                 for side in (side for side in (higher, lower) if side.run):
-                    trained_apart = higher.run != lower.run and not claim.fixed_weights
-                    yield trained_apart, side, Measure.named(side.metric or metric)
+                    learnt = higher.run != lower.run or higher.is_learnt(metric) or lower.is_learnt(metric)
+                    yield learnt and not claim.fixed_weights, side, side.measure(metric)
 
     def _claims_needs(self) -> list[Need]:
         """The runs that are compared and, unless this is one's own study, their controls and doubled runs."""

@@ -85,4 +85,13 @@ def show(summary: "Summary", targets: Sequence["Target"], out: Path, as_json: bo
     for exhibit in summary.exhibits:
         if exhibit.path in asked and (exhibit.has_results or len(asked) == 1):
             click.echo(summary.markdown(exhibit.layout.paper.name, exhibit.layout.name))
+    runs = {(target.paper.name, need.run) for target in targets for need in target.needs}
+    verdicts = [
+        verdict
+        for verdict in summary.verdicts
+        if any((verdict.paper, side.run) in runs for side in verdict.claim.higher)
+        and (verdict.shown.effect or f"{verdict.paper}/claims" in asked)
+    ]
+    if verdicts:
+        click.echo(summary.verdicts_markdown(verdicts))
     click.echo(f"Wrote {out / 'README.md'} and {out / 'index.html'}.", err=True)

@@ -27,11 +27,12 @@ from segrepro.reporting.paper.exhibits import (
     results,
 )
 from segrepro.reporting.paper.figures import write_figure
+from segrepro.reporting.paper.findings import claims_csv, findings, verdicts_table
 from segrepro.reporting.paper.layout import lay_out
-from segrepro.reporting.paper.overview import PaperReport, claims_csv, opening, overview, remark, tally
+from segrepro.reporting.paper.overview import PaperReport, opening, overview, remark
 from segrepro.reporting.paper.provenance import Provenance, total_seconds
 from segrepro.reporting.paper.tables import grids
-from segrepro.reporting.render.document import Heading, Node, Paragraph, Picture, markdown
+from segrepro.reporting.render.document import Fold, Heading, Node, Paragraph, Picture, markdown, notes
 from segrepro.reporting.render.folder import ReportFolder
 from segrepro.reporting.render.html import Part, page
 from segrepro.reporting.render.latex import latex
@@ -64,18 +65,21 @@ class Summary:
             f"{markdown([heading, *results(found)], underline='_{}_')}\nIn full: {self.out / found.path}.md\n"
         )
 
+    def verdicts_markdown(self, verdicts: Sequence[Verdict]) -> str:
+        """For a terminal: the verdicts, and for each open one its reasons and the command that settles it."""
+        unsettled = [each for each in verdicts if not each.decided]
+        reasons = notes("Why", [(each.claim.text, each.reasons) for each in unsettled])
+        commands = list(dict.fromkeys(each.command for each in unsettled if each.command))
+        settle = notes("To settle them", [("", commands)], code=True)
+        return markdown([Heading(2, "Verdicts"), verdicts_table(verdicts), *reasons, *settle])
+
     def as_json(self) -> dict[str, Any]:
-        claims = [
-            {"paper": each.paper, "claim": each.claim.text, "verdict": each.finding}
-            | {"evidence": each.evidence, "basis": each.basis}
-            for each in self.verdicts
-        ]
         return {
             "out": str(self.out),
             "profile": self.profile,
             "statuses": Counter(cell.status for cell in self.cells),
             "cells": [cell.record() for cell in self.cells],
-            "claims": claims,
+            "claims": [verdict.record() for verdict in self.verdicts],
         }
 
 
@@ -96,17 +100,17 @@ def write_reports(
     """Write all of `papers`, and of any other paper that the store has run in this profile."""
     folder, outcomes, provenance = ReportFolder(out), Outcomes(catalog, store, profile), Provenance(catalog)
     bootstrap = Bootstrap(folder)
-    reports = [
-        PaperReport(
-            paper,
-            [fill(layout, outcomes, bootstrap) for layout in lay_out(catalog, paper)],
-            [judge(paper, claim, outcomes, bootstrap) for claim in paper.claims],
-        )
-        for paper in _with_other_papers(papers, outcomes, folder)
-    ]
+    reports = []
+    for paper in _with_other_papers(papers, outcomes, folder):
+        layouts = lay_out(catalog, paper)
+        filled = [fill(layout, outcomes, bootstrap) for layout in layouts]
+        reports.append(PaperReport(paper, filled, judge(paper, layouts, outcomes, bootstrap)))
     title = f"Results of the {profile} profile"
     exhibits = [exhibit for report in reports for exhibit in report.exhibits]
-    readme = [*opening(profile, exhibits, title, folder.notes), *tally(reports)]
+    verdicts = [verdict for report in reports for verdict in report.verdicts]
+    titles = {report.paper.name: report.paper.title or report.paper.name for report in reports}
+    readme = [*opening(profile, exhibits, title), *findings(titles, verdicts, folder)]
+    readme += [Heading(2, "About these runs"), *map(Paragraph, folder.notes)] if folder.notes else []
     parts = [Part(list(readme))]
     for report in reports:
         pictures = {exhibit.path: _picture(exhibit, folder) for exhibit in report.exhibits}
@@ -118,7 +122,8 @@ def write_reports(
             heading, shown = Heading(3, exhibit.layout.heading), annotated(exhibit, pictures[exhibit.path])
             nodes = [*shown, *methods(exhibit)]
             _write_exhibit(exhibit, nodes, folder, provenance)
-            parts.append(Part([heading, *nodes], exhibit.path))
+            empty = Fold(f"{heading.text} (no results)", nodes)
+            parts.append(Part([heading, *nodes] if exhibit.has_results else [empty], exhibit.path))
             if exhibit.has_results and any(exhibit.cells()):
                 readme += [heading, *(_from_the_readme(node, exhibit) for node in shown)]
         if runs := finished_runs(report.exhibits):
@@ -130,7 +135,7 @@ def write_reports(
             if drawn := curves(runs):
                 parts.append(Part([Heading(3, "Training curves"), Paragraph(_CURVES)], curves=drawn))
 
-    summary = Summary(out, profile, exhibits, [verdict for report in reports for verdict in report.verdicts])
+    summary = Summary(out, profile, exhibits, verdicts)
     folder.write("README.md", markdown(readme))
     folder.write("results.csv", cells_csv(summary.cells))
     folder.write("claims.csv", claims_csv(summary.verdicts) if summary.verdicts else None)
@@ -165,7 +170,8 @@ def _write_exhibit(exhibit: Exhibit, nodes: list[Node], folder: ReportFolder, pr
     runs = provenance.describe(finished_runs([exhibit]))
     source_line = Paragraph(". ".join(filter(None, [layout.paper.title, layout.paper.citation])))
     document = [
-        *opening(exhibit.profile, [exhibit], layout.heading, users_notes),
+        *opening(exhibit.profile, [exhibit], layout.heading),
+        *map(Paragraph, users_notes),
         *([source_line] if source_line.text else []),
         *nodes,
         *([Heading(2, "Runs"), *runs] if runs else []),

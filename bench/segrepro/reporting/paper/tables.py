@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
-from segrepro.catalog.papers import SIZE_MEASURES, Measure
+from segrepro.catalog.papers import SIZE_MEASURES, TIME_MEASURES, Measure
 from segrepro.reporting.paper.cells import Block, Cell, Exhibit, Line
-from segrepro.reporting.paper.measures import TIME_MEASURES
 from segrepro.table import Mark, Table, Text
 
 KEY = (
@@ -96,25 +95,25 @@ def _tier(
 def _results(cells: list[Cell], marks: _Marks) -> list[_Tier]:
     statuses = dict.fromkeys(cell.status for cell in cells)
     seeds = max((len(cell.reading.seeds) for cell in cells if cell.reading), default=0)
+    spread = f", ± s.d. of {seeds} seeds" if seeds > 1 else ""
     return [
-        *(_tier(name, [cell for cell in cells if cell.status == name], _value, marks) for name in statuses),
+        *(
+            _tier(name + spread, [cell for cell in cells if cell.status == name], _value, marks)
+            for name in statuses
+        ),
         _tier("95% interval", cells, _interval),
-        _tier(f"s.d. of {seeds} seeds", cells, _seed_sd),
     ]
 
 
 def _value(cell: Cell) -> str:
     if cell.reading is None:
         return "–"
-    return cell.reading.unmet or f"{cell.reading.value:{cell.reading.spec}}"
+    spread = "" if cell.seed_sd is None else f" ± {cell.seed_sd:{cell.reading.spec}}"
+    return cell.reading.unmet or f"{cell.reading.value:{cell.reading.spec}}{spread}"
 
 
 def _interval(cell: Cell) -> str:
     return "{:.1f}–{:.1f}".format(*cell.reading.interval) if cell.reading and cell.reading.interval else ""
-
-
-def _seed_sd(cell: Cell) -> str:
-    return f"{cell.seed_sd:{cell.reading.spec}}" if cell.reading and cell.seed_sd is not None else ""
 
 
 def _difference(cell: Cell) -> str:

@@ -1,5 +1,6 @@
 """The parts that reports are made of, and their Markdown. Their text is plain, and escaped on output."""
 
+import html
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -41,7 +42,15 @@ class Notes:
     code: bool = False
 
 
-Node = Banner | Heading | Paragraph | Table | Picture | Notes
+@dataclass(frozen=True)
+class Fold:
+    """Nodes that stay hidden behind a title until the reader opens it."""
+
+    title: str
+    nodes: Sequence["Node"]
+
+
+Node = Banner | Heading | Paragraph | Table | Picture | Notes | Fold
 
 
 def notes(title: str, groups: Sequence[tuple[str, Sequence[str]]], code: bool = False) -> list[Node]:
@@ -66,6 +75,9 @@ def _markdown(node: Node, underline: str) -> str:
             return f"![{escape_markdown(node.description)}]({quote(node.name)})"
         case Table():
             return node.markdown(underline)
+        case Fold():
+            inside = markdown(node.nodes, underline)
+            return f"<details><summary>{html.escape(node.title)}</summary>\n\n{inside}\n</details>"
         case Notes():
             return f"**{escape_markdown(node.title)}**\n\n" + "\n".join(_points(node))
 

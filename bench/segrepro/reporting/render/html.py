@@ -11,7 +11,7 @@ from segrepro.reporting.paper.curves import HEIGHT, WIDTH, Curve
 from segrepro.reporting.render.document import Node
 from segrepro.reporting.wording import CHANGED_SETTINGS, DEPARTURES
 
-_FOLDED = ("Not tested", DEPARTURES, CHANGED_SETTINGS, "Protocol", "Hardware and software")
+_FOLDED = ("Not measured", DEPARTURES, CHANGED_SETTINGS, "Protocol", "Hardware and software")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,51 @@
+"""Whether a run has learnt enough to speak to a paper's claim, and how to train it further."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from segrepro.metrics.scores import PREDICTED, TRUE
+from segrepro.reporting.fairness import Obstacle, is_trained, last_stage, recipe_of
+from segrepro.reporting.outcomes import Outcome
+
+COMMON_CLASS_IMAGES = 20
+
+
+def common_classes(run: Outcome) -> np.ndarray:
+    """(C,) booleans: the classes in 20 training images or more, or without that record in 20 test images."""
+    images = ()
+    tested = (run.evaluations[0].counts["plain"][:, TRUE] > 0).sum(axis=0)
+    return (np.array(images or tested) >= COMMON_CLASS_IMAGES) & (tested > 0)
+
+
+def unlearnt_classes(run: Outcome, scorer: str) -> Iterator[Obstacle]:
+    if scorer not in run.evaluations[0].counts:
+        return
+    counts = (seed.counts[scorer] for seed in run.evaluations)
+    never = np.any([each[:, PREDICTED].sum(axis=0) == 0 for each in counts], axis=0)
+    common = common_classes(run)
+    if missed := int((never & common).sum()):
+        name = run.run if scorer == "plain" else f"{run.run} ({scorer})"
+        reason = f"{name} never predicts {missed} of the {int(common.sum())} common classes"
+        yield Obstacle(reason, twice_as_long(run))
+
+
+def decaying_rate(run: Outcome) -> Iterator[Obstacle]:
+    """Under a rate that decays, the time to a target measures the schedule."""
+    recipe = recipe_of(last_stage(run))
+    if recipe.get("schedule") or recipe.get("drops"):
+        yield Obstacle(f"{run.run}'s learning rate is not constant", {"schedule": "constant", "drops": []})
+
+
+def twice_as_long(run: Outcome) -> dict[str, Any]:
+    """The settings that double its schedule."""
+    if not is_trained(run):
+        return {}
+    stage = last_stage(run)
+    recipe = recipe_of(stage)
+    return (
+        {"steps": 2 * stage.training.steps}
+        if "steps" in recipe or not recipe
+        else {"epochs": 2 * recipe["epochs"]}
+    )

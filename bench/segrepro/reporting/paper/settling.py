@@ -1,0 +1,83 @@
+"""What it would take to settle an open claim: the data, the hardware and the command."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+from segrepro.catalog.papers import CLAIMS, SIZE_MEASURES, Claim, Paper
+from segrepro.reporting.fairness import ADVISED_SEEDS, Obstacle
+from segrepro.reporting.outcomes import Outcomes
+from segrepro.store.results import Binding
+
+_LOCATIONS = ("--data", "--store", "--catalog")
+_LENGTHS = ("epochs", "steps", "max_steps")
+
+
+class Settling:
+    def __init__(self, paper: Paper, outcomes: Outcomes) -> None:
+        self._paper, self._outcomes, self._profile = paper, outcomes, outcomes.profile
+
+    def needs(self, claim: Claim) -> str:
+        if _is_of_sizes(claim):
+            return "no data"
+        runs = [self._paper.runs[name] for name in _runs(claim)]
+        data = [Path(run.dataset).name + (f"'s {run.split} split" if run.split else "") for run in runs]
+        listed = " and ".join(dict.fromkeys(data))
+        if self._paper.is_own_study or self._paper.proxy or claim.proxy:
+            return listed
+        return f"all of {listed}, and a GPU" + ("" if self._profile == "paper" else " for more than a proxy")
+
+    def command(self, claim: Claim, obstacles: Sequence[Obstacle], seeds_tried: int) -> str:
+        """It repeats the folders and settings of the command that last ran the claim's runs."""
+        runs = _runs(claim)
+        bound = [self._bindings[name] for name in runs if name in self._bindings]
+        earlier = next((each.command for each in [*bound, *self._bindings.values()] if each.command), "")
+        words = shlex.split(earlier)
+        command = ["segrepro", "reproduce", f"{self._target(words)}:{CLAIMS}"]
+        command += [word for name in runs for word in ("--rows", name)]
+        if not _is_of_sizes(claim):
+            command += ["--seeds", str(max(ADVISED_SEEDS, 2 * seeds_tried))]
+        command += ["--profile", "quick" if self._profile == "demo" else self._profile]
+        command += [word for pair in pairwise(words) if pair[0] in _LOCATIONS for word in pair]
+        if "--data" not in command and any(map(self._reads_data_folder, runs)):
+            command += ["--data", "data"]
+        if any(each.only_a_subset for each in bound):
+            command.append("--allow-partial")
+
+        settings = {key: value for each in bound for key, value in each.settings.items()}
+        remedies = {key: value for obstacle in obstacles for key, value in obstacle.settings.items()}
+        if remedies.keys() & {*_LENGTHS} or any(self._outcomes.of(self._paper, run).capped for run in runs):
+            cuts = (*_LENGTHS, "max_images")
+            settings = {key: value for key, value in settings.items() if key.rpartition(".")[2] not in cuts}
+        for key, value in (settings | remedies).items():
+            command += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+        return shlex.join(command)
+
+    @cached_property
+    def _bindings(self) -> dict[str, Binding]:
+        wanted = (self._profile, self._paper.name)
+        return {
+            each.run: each for each in self._outcomes.store.bindings() if (each.profile, each.paper) == wanted
+        }
+
+    def _target(self, words: Sequence[str]) -> str:
+        name = self._paper.name
+        if name in self._outcomes.catalog.paper_sources:
+            return name
+        named = (word.rpartition(":")[0] or word for word in words[2:])
+        return next((word for word in named if Path(word).stem == name), str(self._paper.source))
+
+    def _reads_data_folder(self, run: str) -> bool:
+        catalog, name = self._outcomes.catalog, self._paper.runs[run].dataset
+        return name in catalog.dataset_files and not catalog.dataset(name).root
+
+
+def _runs(claim: Claim) -> list[str]:
+    return list(dict.fromkeys(side.run for side in (*claim.higher, *claim.lower) if side.run))
+
+
+def _is_of_sizes(claim: Claim) -> bool:
+    return all(higher.measure(metric).kind in SIZE_MEASURES for higher, _, metric in claim.comparisons())
