@@ -74,12 +74,12 @@ def test_accepting_replaces_the_baseline_and_says_what_got_weaker(tmp_path):
     assert "seed spread" in ran.stdout
 
 
-def test_a_wide_tolerance_is_told_when_it_is_accepted_and_when_it_passes(tmp_path):
+def test_a_wide_tolerance_is_told_when_it_is_accepted_and_when_it_is_used(tmp_path):
     # With five seeds, eight deviations: 8 × 2 × √(1/5 + 1) points.
     scattered, steady = [cell(58, 58, 60, 62, 62)], [cell(60, 60, 60.25, 60.5, 60.5)]
-    assert "FCN+ / mIU by 17.5." in check(tmp_path, scattered, "--accept").stdout
+    assert "FCN+ / mIU may fall by 17.5 points" in check(tmp_path, scattered, "--accept").stdout
     assert "seeds disagree" not in check(tmp_path, steady, "--accept").stdout
-    assert " 17.5" in check(tmp_path, [cell(45, trained="there")], baseline=scattered).stdout
+    assert " 17.5" in check(tmp_path, [cell(45, trained="there")], baseline=scattered, exit_code=3).stdout
 
 
 @pytest.mark.parametrize(
@@ -95,13 +95,30 @@ def test_broken_results_are_never_accepted(tmp_path, results):
     assert (tmp_path / "old.csv").read_text() == as_csv(GOOD)
 
 
-def test_an_output_never_overwrites_the_baseline(tmp_path):
-    check(tmp_path, GOOD, "--markdown", tmp_path / "old.csv", exit_code=2)
-    assert (tmp_path / "old.csv").read_text() == as_csv(GOOD)
+@pytest.mark.parametrize("option", ["--markdown", "--junit"])
+@pytest.mark.parametrize("name", ["old.csv", "new.csv", "README.md", "gate.out"])
+def test_an_output_never_replaces_an_input_a_users_file_or_the_other_output(tmp_path, option, name):
+    (tmp_path / "README.md").write_text("# Mine")
+    other = {"--markdown": "--junit", "--junit": "--markdown"}[option], tmp_path / "gate.out"
+    check(tmp_path, GOOD, option, tmp_path / name, *other, exit_code=2)
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"# Mine", as_csv(GOOD)}
+
+
+def test_a_failure_replaces_the_summary_of_an_earlier_pass(tmp_path):
+    check(tmp_path, GOOD, "--markdown", tmp_path / "gate.md")
+    check(tmp_path, "", "--markdown", tmp_path / "gate.md", exit_code=2)
+    assert "gate: failed" in (tmp_path / "gate.md").read_text()
+
+
+def test_accepting_never_replaces_a_file_that_is_no_baseline(tmp_path):
+    (tmp_path / "new.csv").write_text(as_csv(GOOD))
+    (tmp_path / "mine.csv").write_text("name,score\nmine,1\n")
+    segrepro("check", tmp_path / "new.csv", "--baseline", tmp_path / "mine.csv", "--accept", exit_code=2)
+    assert "mine,1" in (tmp_path / "mine.csv").read_text()
 
 
 def test_it_needs_no_torch(tmp_path):
-    (tmp_path / "old.csv").write_text(as_csv([cell(50, 51, 52)]))
+    (tmp_path / "old.csv").write_text(as_csv([cell(50, 50.1, 50.2)]))
     (tmp_path / "new.csv").write_text(as_csv([cell(50, trained="there")]))
     code = "import sys; sys.modules['torch'] = None; from segrepro.cli.main import main; main()"
     for arguments in (
@@ -137,7 +154,8 @@ def test_scored_masks(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [(None, "Passed"), ("labels", "Whole / pAcc"), ("width", "parameters")]
+    ("fault", "words"),
+    [(None, "2 inconclusive, 1 passed"), ("labels", "Whole / pAcc"), ("width", "parameters")],
 )
 def test_faults_planted_in_a_reproduction(tmp_path, monkeypatch, fault, words):
     if fault == "labels":
@@ -153,7 +171,7 @@ def test_faults_planted_in_a_reproduction(tmp_path, monkeypatch, fault, words):
     places = "--catalog", catalog, "--store", store, "--out", tmp_path
     segrepro("reproduce", "tiny:table1", *places, "--set", "precision=float32")
     ran = segrepro(
-        "check", tmp_path / "results.csv", "--baseline", FIXTURE / "results.csv", exit_code=int(bool(fault))
+        "check", tmp_path / "results.csv", "--baseline", FIXTURE / "results.csv", exit_code=1 if fault else 3
     )
     assert words in ran.output
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gate_files import cell, failures, gate
-from segrepro.gate.accuracy import Spread, judge_score
+from segrepro.gate.accuracy import Spread, check_score
 from segrepro.gate.entries import Entry
 
 FIVE = (50, 51, 52, 53, 54)
@@ -25,23 +25,36 @@ def test_retraining_is_held_to_a_prediction_interval(tmp_path):
     results = [cell(43.901, row="run 0", trained="there"), cell(44.101, row="run 1", trained="there")]
     found = gate(tmp_path, results + baseline[2:], baseline)
     # Student's t at 60 degrees of freedom and 0.00001 is 4.631, and the seeds' deviation is the root of 2.5.
-    assert found.findings[0].tolerance == pytest.approx(4.631 * (2.5 * (1 + 1 / 5)) ** 0.5, abs=0.002)
-    assert failures(found) == [("p / T1 / d / run 0 / mIU", "regression")]
+    assert found.checks[0].tolerance == pytest.approx(4.631 * (2.5 * (1 + 1 / 5)) ** 0.5, abs=0.002)
+    assert [each.grade for each in found.checks[:2]] == ["regression", "inconclusive"]
 
 
-def test_retraining_may_improve(tmp_path):
-    assert gate(tmp_path, [cell(90, trained="there")], [cell(*FIVE)]).exit_code == 0
+@pytest.mark.parametrize(("sd", "code"), [(0.5, 0), (0.6, 3)])
+@pytest.mark.parametrize("value", [50, 90])
+def test_a_tolerance_over_five_points_never_passes_unless_the_user_gave_it(tmp_path, value, sd, code):
+    # Eight deviations of one seed against five: 8 × sd × √1.2 is 4.4 points, or 5.3.
+    sides = [cell(value, trained="there")], [cell(50 - sd, 50 - sd, 50, 50 + sd, 50 + sd, measured="50.000")]
+    assert gate(tmp_path, *sides).exit_code == code
+    assert gate(tmp_path, *sides, tolerance=8).exit_code == 0
+
+
+def test_coarse_rounding_counts_towards_the_five_points(tmp_path):
+    assert gate(tmp_path, [cell(50)], [cell(50, measured="5E+1")]).exit_code == 3
 
 
 def test_seeds_that_agree_by_chance_borrow_their_peers_spread(tmp_path):
-    lucky, peer = cell(50, 50.01, 50.02), cell(48, 50, 52, row="peer")
-    retrained = cell(47, trained="there")
+    lucky, peer = cell(50, 50.01, 50.02), cell(49.5, 50, 50.5, row="peer")
+    retrained = cell(48, trained="there")
     assert gate(tmp_path, [retrained, peer], [lucky, peer]).exit_code == 0
     assert gate(tmp_path, [retrained], [lucky]).exit_code == 1
 
 
-def test_no_spread_is_so_wide_that_a_collapse_passes(tmp_path):
-    assert failures(gate(tmp_path, [cell(14, trained="there")], [cell(30, 70)])) == [(NAME, "regression")]
+@pytest.mark.parametrize(
+    ("seeds", "value", "grade"),
+    [((30, 70), 14, "regression"), ((30, 70), 16, "inconclusive"), ((70, 90), 49, "regression")],
+)
+def test_no_spread_is_so_wide_that_a_large_fall_is_excused(tmp_path, seeds, value, grade):
+    assert failures(gate(tmp_path, [cell(value, trained="there")], [cell(*seeds)])) == [(NAME, grade)]
 
 
 def test_without_a_spread_a_drop_fails_and_says_what_to_do(tmp_path):
@@ -51,10 +64,10 @@ def test_without_a_spread_a_drop_fails_and_says_what_to_do(tmp_path):
     assert gate(tmp_path, results, baseline, tolerance=0.5).exit_code == 1
 
 
-@pytest.mark.parametrize(("trained", "verdict"), [("here", "regression"), ("there", "not compared")])
-def test_one_class_is_gated_only_from_the_same_weights(tmp_path, trained, verdict):
+@pytest.mark.parametrize("trained", ["here", "there"])
+def test_one_class_that_collapses_fails(tmp_path, trained):
     found = gate(tmp_path, [cell(0, column="boat", trained=trained)], [cell(*FIVE, column="boat")])
-    assert found.findings[0].verdict == verdict
+    assert found.exit_code == 1
 
 
 def test_honest_retraining_of_a_whole_report_almost_never_fails():
@@ -77,18 +90,18 @@ def test_honest_retraining_of_a_whole_report_almost_never_fails():
         baseline = [entry(*place, scores[place][:5]) for place in places]
         spread = Spread(baseline)
         failed += any(
-            judge_score(old, entry(*place, scores[place][5:]), spread, None).verdict != "passed"
+            check_score(old, entry(*place, scores[place][5:]), spread, None).grade == "regression"
             for old, place in zip(baseline, places, strict=True)
         )
         broken = entry(0, 0, scores[0, 0, 5:] - 15)
-        caught += judge_score(baseline[0], broken, spread, None).verdict == "regression"
+        caught += check_score(baseline[0], broken, spread, None).grade == "regression"
     assert failed <= 2
     assert caught >= 98
 
 
-@pytest.mark.parametrize(("trained", "verdict"), [("there", "not compared"), ("here", "regression")])
-def test_a_break_even_point_may_vanish_after_retraining_only(tmp_path, trained, verdict):
+@pytest.mark.parametrize(("trained", "grade"), [("there", "inconclusive"), ("here", "regression")])
+def test_a_break_even_point_may_vanish_after_retraining_only(tmp_path, trained, grade):
     pooled = {"column": "break_even_recall", "seed_sd": None, "seed_values": None}
     baseline = [cell(0.99, 0.99, **pooled), cell(*FIVE)]
     results = [cell(0, 0, trained=trained, measured="not reached", **pooled), cell(*FIVE)]
-    assert gate(tmp_path, results, baseline).findings[0].verdict == verdict
+    assert gate(tmp_path, results, baseline).checks[0].grade == grade

@@ -36,7 +36,7 @@ def resaved(number=str, order=lambda cells: cells, **dialect):
         resaved(lambda text: text.replace(".", ",")),
         resaved(delimiter="\t", quoting=csv.QUOTE_ALL),
         resaved(order=lambda cells: cells[::-1]),
-        resaved(lambda text: f"{round(float(text), 1):.12g}"),
+        resaved(lambda text: f"{round(float(text), 2):.12g}"),
         resaved(lambda text: f"{float(text):.2E}"),
         "sep=,\nMy baseline\n\n" + CLEAN + ",,,\n",
         CLEAN.replace("'=1+1", "=1+1"),
@@ -44,7 +44,7 @@ def resaved(number=str, order=lambda cells: cells, **dialect):
 )
 def test_a_baseline_saved_by_a_spreadsheet_still_gates(tmp_path, baseline):
     found = gate(tmp_path, CELLS, baseline)
-    assert [finding.verdict for finding in found.findings] == ["passed"] * 5
+    assert [each.grade for each in found.checks] == ["passed"] * 5
     worse = gate(tmp_path, [CELLS[0] | {"measured": 52.0}, *CELLS[1:]], baseline)
     assert failures(worse) == [("p / T1 / d / =1+1 / mIU", "regression")]
 
@@ -59,14 +59,16 @@ def test_dropped_zeros_do_not_loosen_the_gate(tmp_path):
     [
         (CLEAN.replace("134489759", '"134,489,759"'), "thousands separators"),
         (CLEAN.replace("512.449123", '"1,512"'), "one decimal mark"),
-        (CLEAN.replace("7.123456", "07-Dec"), '"07-Dec" is not a plain number'),
+        (CLEAN.replace("7.123456", "07-Dec"), '"07-Dec": it is not a plain number'),
         (CLEAN.replace("7.123456", "nan"), "cannot be a baseline"),
-        (CLEAN.replace(",measured,low", ",score,low"), "neither the columns"),
+        (CLEAN.replace(",measured,low", ",score,low"), "with the columns"),
         (CLEAN + as_csv([CELLS[1] | {"measured": 9}]).partition("\n")[2], "twice"),
         (as_csv(CELLS[-1:]), "no values"),
         ('{"miou": 1', "not valid JSON"),
         ("[1, 2]", "holds no results"),
         ('{"protocol": 3}', "protocol"),
+        ('[{"model": "m", "latency_ms": 1, "rounds": {"forward": [0]}}]', "greater than 0"),
+        (CLEAN.replace(",quoted,", ",quotd,"), 'status "quotd"'),
     ],
 )
 def test_an_unusable_baseline_names_the_cause(tmp_path, baseline, cause):
@@ -80,7 +82,7 @@ def test_a_profile_reads_alike_from_csv_and_json(tmp_path):
     text = Table(
         list(row), [[json.dumps(each) if isinstance(each, dict) else each for each in row.values()]]
     ).csv()
-    assert [finding.verdict for finding in gate(tmp_path, [row], text).findings] == ["passed"] * 5
+    assert [each.grade for each in gate(tmp_path, [row], text).checks] == ["passed"] * 5
     assert "cut short" in gate(tmp_path, [row], text.replace("0.0102]}", "0.01")).failures[0].reason
 
 

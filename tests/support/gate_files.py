@@ -56,4 +56,4 @@ def gate(folder, results, baseline, tolerance=None):
 
 
 def failures(found):
-    return [(finding.name, finding.verdict) for finding in found.failures]
+    return [(each.name, each.grade) for each in found.failures]

@@ -1,6 +1,5 @@
 """`segrepro check`."""
 
-import math
 from pathlib import Path
 
 import click
@@ -23,9 +22,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--junit", type=_FILE, help="Write JUnit XML here.")
 @click.option("--accept", is_flag=True, help="Replace the baseline with RESULTS, and check nothing.")
 @options.as_json
-@click.pass_context
 def command(
-    ctx: click.Context,
     results: Path,
     baseline: Path,
     tolerance: float | None,
@@ -38,33 +35,25 @@ def command(
 
     RESULTS is a results.csv or profile.csv, or what score, evaluate or profile prints with --json.
 
-    Exit codes: 0 passed; 1 a regression, a NaN or a failed job; 2 bad input; 3 missing or not comparable.
+    Exit codes: 0 passed; 1 a regression, a NaN or a failed job; 2 bad input; 3 a result that is
+    missing, or whose comparison is inconclusive.
     """
-    from segrepro.files import write_text
-    from segrepro.gate import accept as accepting
-    from segrepro.gate import check as judge
     from segrepro.gate import render
+    from segrepro.gate.accept import accept as accept_results
+    from segrepro.gate.check import check
 
-    if tolerance is not None and math.isnan(tolerance):
-        raise click.BadParameter("nan is not a number of points.", param_hint="--tolerance")
-    if {path.resolve() for path in (summary, junit) if path} & {results.resolve(), baseline.resolve()}:
-        raise click.UsageError("--markdown and --junit would overwrite RESULTS or the baseline.")
     if accept:
-        notes = accepting.accept(results, baseline)
+        notes = accept_results(results, baseline)
         if as_json:
             options.print_json({"accepted": str(baseline), "notes": notes})
         else:
             click.echo("\n".join(notes))
         return
-
-    gate = judge.check(results, baseline, tolerance)
-    if summary:
-        write_text(summary, render.markdown(gate))
-    if junit:
-        write_text(junit, render.junit(gate))
+    gate = check(results, baseline, tolerance)
+    render.write_files(gate, summary, junit, inputs=[results, baseline])
     if as_json:
         options.print_json(render.as_json(gate))
     elif not gate.having("bad input"):
         click.echo(render.markdown(gate))
-    click.echo(("Error: " if gate.failures else "") + render.headline(gate), err=True)
-    ctx.exit(gate.exit_code)
+    click.echo(render.headline(gate), err=True)
+    raise click.exceptions.Exit(gate.exit_code)

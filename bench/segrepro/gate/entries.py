@@ -1,22 +1,20 @@
-"""What the gate compares, whichever command measured it, and what it finds."""
+"""What the gate compares, whichever command measured it, and how each comparison is graded."""
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-from segrepro.errors import InputError, NotComparableError, SegreproError
+Kind = Literal["score", "size", "convergence", "speed"]
+Grade = Literal["bad input", "regression", "missing", "not comparable", "inconclusive", "passed", "new"]
 
-Kind = Literal["score", "class score", "size", "convergence", "speed"]
-Verdict = Literal["regression", "bad input", "missing", "not comparable", "not compared", "new", "passed"]
-
-EXIT_CODES: dict[Verdict, int] = {
-    "bad input": InputError.exit_code,
-    "regression": SegreproError.exit_code,
-    "missing": NotComparableError.exit_code,
-    "not comparable": NotComparableError.exit_code,
+EXIT_CODES: dict[Grade, int] = {
+    "bad input": 2,
+    "regression": 1,
+    "missing": 3,
+    "not comparable": 3,
+    "inconclusive": 3,
 }
-"""The verdicts that fail the gate. The first one found here gives the exit code."""
+"""The grades that fail the gate. The first one found here gives the exit code."""
 
 NOT_REACHED = "not reached"
 
@@ -41,27 +39,16 @@ class Entry:
     protocol: str = ""
     device: str = ""
     arithmetic: str = ""
-
     run: str = ""
     weights: tuple[str, ...] = ()
     """One digest for each seed."""
     seeds: int = 1
     seed_sd: float | None = None
     seed_values: tuple[float, ...] = ()
-
-    measure: str = ""
-    batch_size: int = 1
-    samples: tuple[float, ...] = ()
-    """Seconds of each iteration."""
-    mean_seconds: float | None = None
-    rounds: tuple[float, ...] = ()
-    """Seconds of an iteration in each round."""
-    reference: tuple[float, ...] = ()
-    """Seconds of a fixed piece of arithmetic, before each round and after the last."""
-    overhead: tuple[float, ...] = ()
-    """The same, of many small operators."""
-    cache: tuple[float, ...] = ()
-    """The same, of reads from the cache that cores share."""
+    quick_share: float = 1.0
+    """Of a timing: its quick rounds, as a share of the time that `value` states."""
+    reference_seconds: float | None = None
+    """Of a timing: what the profiler's fixed workload took beside it."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -74,28 +61,25 @@ class Entry:
     @property
     def fault(self) -> str:
         """Why it can neither pass nor be a baseline, whatever it is set against."""
-        if self.value is not None and not math.isfinite(self.value):
+        if self.value is None:
+            return self.gap if self.broken else ""
+        if not math.isfinite(self.value):
             return "the result is NaN" if math.isnan(self.value) else "the result is infinite"
-        return self.gap if self.broken else ""
+        return "a timing must be above 0" if self.kind == "speed" and self.value <= 0 else ""
 
-    @property
-    def has_result(self) -> bool:
-        return self.value is not None or self.gap == NOT_REACHED
-
-
-@dataclass(frozen=True)
-class Results:
-    path: Path
-    source: str
-    """What wrote it, in words. Only results from one kind of source can be compared."""
-    entries: dict[tuple[str, ...], Entry]
+    def worse_than(self, before: float) -> float:
+        """By how much. Negative if it is better."""
+        assert self.value is not None
+        return self.value - before if self.lower_is_better else before - self.value
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
+    """One entry, graded against its baseline."""
+
     name: str
     kind: Kind | None
-    verdict: Verdict
+    grade: Grade
     reason: str
     baseline: float | None = None
     value: float | None = None
@@ -104,11 +88,6 @@ class Finding:
 
     @classmethod
     def of(
-        cls, old: Entry, new: Entry | None, verdict: Verdict, reason: str, tolerance: float | None = None
-    ) -> "Finding":
-        return cls(old.name, old.kind, verdict, reason, old.value, new.value if new else None, tolerance)
-
-
-def worsening(before: float, new: Entry) -> float:
-    assert new.value is not None
-    return new.value - before if new.lower_is_better else before - new.value
+        cls, old: Entry, new: Entry | None, grade: Grade, reason: str, tolerance: float | None = None
+    ) -> "Check":
+        return cls(old.name, old.kind, grade, reason, old.value, new.value if new else None, tolerance)

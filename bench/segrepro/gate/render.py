@@ -1,15 +1,18 @@
-"""The gate's findings for a pull request, for a CI system and for a script."""
+"""The gate's checks for a pull request, for a CI system and for a script."""
 
 import re
 from collections import Counter
-from dataclasses import asdict
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from segrepro.errors import InputError
 from segrepro.formatting import counted
 from segrepro.gate.check import Gate
-from segrepro.gate.entries import EXIT_CODES, Finding
+from segrepro.gate.entries import EXIT_CODES, Check
 from segrepro.markup import escape_markdown
+from segrepro.outputs import Outputs
 from segrepro.table import Table
 
 MOST_LISTED = 50
@@ -18,20 +21,31 @@ MOST_LISTED = 50
 _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
+def write_files(gate: Gate, summary: Path | None, xml: Path | None, inputs: Iterable[Path] = ()) -> None:
+    """Both files or, if one would replace an input or a user's file, neither."""
+    if summary and xml and summary.resolve() == xml.resolve():
+        raise InputError(f"--markdown and --junit are both {xml}. Give each a file of its own.")
+    texts = {path: form(gate) for path, form in ((summary, markdown), (xml, junit)) if path}
+    for path, outputs in {path: Outputs(path.parent, [path.name], inputs) for path in texts}.items():
+        outputs.write({path.name: texts[path]})
+
+
 def headline(gate: Gate) -> str:
     """One line of plain text, which names the first failure."""
     if not gate.failures:
         return f"Passed: {_tally(gate)}."
     first = gate.failures[0]
     if first.kind is None:
-        return first.reason if first.verdict == "bad input" else f"Not comparable: {first.reason}."
-    return f"Failed: {_tally(gate)}. The first is {first.name}: {_explained(first).rstrip('.')}."
+        return "Error: " + (
+            first.reason if first.grade == "bad input" else f"Not comparable: {first.reason}."
+        )
+    return f"Error: {_tally(gate)}. The first is {first.name}: {_explained(first).rstrip('.')}."
 
 
 def markdown(gate: Gate) -> str:
     parts = [
         f"## Regression gate: {'failed' if gate.failures else 'passed'}",
-        escape_markdown(f"{gate.results.name} against {gate.baseline.name}: {_tally(gate)}."),
+        escape_markdown(f"{gate.title}: {_tally(gate)}."),
     ]
     if gate.failures:
         parts.append(_table(gate.failures))
@@ -41,75 +55,78 @@ def markdown(gate: Gate) -> str:
         )
     if passed := gate.having("passed"):
         parts += ["### Passed", _rules(passed)]
-    for title, findings in {"Not compared": gate.having("not compared"), "New": gate.having("new")}.items():
-        if findings:
-            summary = f"<details><summary>{title}: {counted(len(findings), 'result')}</summary>"
-            parts += [summary, _table(findings), "</details>"]
+    if new := gate.having("new"):
+        parts += [
+            f"<details><summary>New: {counted(len(new), 'result')}</summary>",
+            _table(new),
+            "</details>",
+        ]
     return "\n\n".join(parts) + "\n"
 
 
 def junit(gate: Gate) -> str:
     """One test case for each result. A regression is a failure; what stops a comparison is an error."""
-    tags = dict.fromkeys(EXIT_CODES, "error") | {"regression": "failure", "not compared": "skipped"}
-    tags["new"] = "skipped"
-    found = Counter(tags.get(finding.verdict) for finding in gate.findings)
-    totals = {"tests": len(gate.findings), "failures": found["failure"], "errors": found["error"]}
-    attributes = {name: str(count) for name, count in (totals | {"skipped": found["skipped"]}).items()}
+    tags = dict.fromkeys(EXIT_CODES, "error") | {"regression": "failure", "new": "skipped"}
+    found = Counter(tags.get(each.grade) for each in gate.checks)
+    totals = len(gate.checks), found["failure"], found["error"], found["skipped"]
+    attributes = dict(zip(("tests", "failures", "errors", "skipped"), map(str, totals), strict=True))
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", {"name": "segrepro check", **attributes})
-    for finding in gate.findings:
-        case = ElementTree.SubElement(suite, "testcase", classname=finding.kind or "gate", name=finding.name)
-        if finding.verdict in tags:
-            ElementTree.SubElement(case, tags[finding.verdict], message=_explained(finding))
+    for each in gate.checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=each.kind or "gate", name=each.name)
+        if each.grade in tags:
+            ElementTree.SubElement(case, tags[each.grade], message=_explained(each))
     ElementTree.indent(root)
     text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
 def as_json(gate: Gate) -> dict[str, Any]:
+    """Scripts rely on these keys, in which a check is a "finding" and its grade a "verdict"."""
     return {
         "passed": not gate.failures,
         "exit_code": gate.exit_code,
-        "verdicts": Counter(finding.verdict for finding in gate.findings),
-        "findings": [asdict(finding) for finding in gate.findings],
+        "verdicts": Counter(each.grade for each in gate.checks),
+        "findings": [
+            {"verdict" if name == "grade" else name: value for name, value in vars(each).items()}
+            for each in gate.checks
+        ],
     }
 
 
 def _tally(gate: Gate) -> str:
-    found = Counter(finding.verdict for finding in gate.having(*EXIT_CODES, "passed", "not compared", "new"))
+    found = Counter(each.grade for each in gate.having(*EXIT_CODES, "passed", "new"))
     return ", ".join(
-        counted(count, verdict) if verdict == "regression" else f"{count:,} {verdict}"
-        for verdict, count in found.items()
+        counted(n, grade) if grade == "regression" else f"{n:,} {grade}" for grade, n in found.items()
     )
 
 
-def _rules(passed: list[Finding]) -> str:
+def _rules(passed: list[Check]) -> str:
     """A pass means only as much as its tolerance allows, so the widest is shown."""
-    rules: dict[tuple[str | None, str], list[Finding]] = {}
-    for finding in passed:
-        rules.setdefault((finding.kind, finding.reason), []).append(finding)
-    rows = []
-    for (kind, reason), findings in rules.items():
-        allowed = [each.tolerance for each in findings if each.tolerance is not None and kind != "size"]
-        rows.append((kind, reason, len(findings), _number(max(allowed, default=None))))
+    rules: dict[tuple[str | None, str], list[float]] = {}
+    for each in passed:
+        rules.setdefault((each.kind, each.reason), []).append(
+            0 if each.kind == "size" else each.tolerance or 0
+        )
+    rows = ((*rule, len(allowed), _number(max(allowed) or None)) for rule, allowed in rules.items())
     return Table(("Kind", "Rule", "Results", "Widest change allowed"), rows).markdown()
 
 
-def _table(findings: list[Finding]) -> str:
+def _table(checks: list[Check]) -> str:
     rows = [
-        (each.name, *map(_number, (each.baseline, each.value, each.tolerance)), each.verdict, each.reason)
-        for each in findings[:MOST_LISTED]
+        (each.name, *map(_number, (each.baseline, each.value, each.tolerance)), each.grade, each.reason)
+        for each in checks[:MOST_LISTED]
     ]
-    table = Table(("Result", "Baseline", "Now", "Allowed change", "Verdict", "Why"), rows).markdown()
-    rest = len(findings) - MOST_LISTED
+    table = Table(("Result", "Baseline", "Now", "Allowed change", "Grade", "Why"), rows).markdown()
+    rest = len(checks) - MOST_LISTED
     return f"{table}\n\nAnd {rest:,} more, which `--json` and `--junit` list." if rest > 0 else table
 
 
-def _explained(finding: Finding) -> str:
-    if finding.baseline is None or finding.value is None or finding.verdict == "not comparable":
-        return finding.reason
-    allowed = "" if finding.tolerance is None else f", with {_number(finding.tolerance)} allowed"
-    return f"{finding.reason}; {_number(finding.baseline)} became {_number(finding.value)}{allowed}"
+def _explained(check: Check) -> str:
+    if check.baseline is None or check.value is None or check.grade == "not comparable":
+        return check.reason
+    allowed = "" if check.tolerance is None else f", with {_number(check.tolerance)} allowed"
+    return f"{check.reason}; {_number(check.baseline)} became {_number(check.value)}{allowed}"
 
 
 def _number(value: float | None) -> str:

@@ -18,11 +18,6 @@ def quick(seconds: Sequence[float]) -> float:
     return float(np.quantile(seconds, 0.05))
 
 
-def place(model: str, batch_size: int | None, size: str, precision: str, mode: str) -> tuple[str, ...]:
-    """How the gate names a row."""
-    return model, f"batch {batch_size}" if batch_size else "", size, precision, mode
-
-
 class Row(Record):
     """One model under one set of conditions. None means not measured; docs/profiling.md explains each."""
 
