@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from outside_models import built, define, failures, run, run_json, spec_of
-from segrepro.errors import InputError
 from user_folders import IDS, make_folder, save, write
 
 PREDICTED = np.array([[0, 0, 1, 1], [0, 2, 1, 1], [0, 0, 2, 0]], np.uint8)
@@ -24,7 +23,7 @@ def test_stored_masks_score_as_worked_by_hand(tmp_path, coloured):
 
 def test_a_missing_or_misfitting_mask_is_refused(tmp_path):
     toml, pets = define(tmp_path, TOML), make_folder(tmp_path / "pets")
-    for name, ids, message in ("other", IDS, "no prediction for c"), ("c", IDS[:2], "4×2"):
+    for name, ids, message in ("other", IDS, "have no prediction: c"), ("c", IDS[:2], "4×2"):
         save(tmp_path / f"theirs/{name}.png", ids)
         refused = run("evaluate", toml, "--dataset", pets, "--store", tmp_path / "runs")
         assert refused.exit_code == 2 and message in refused.stderr
@@ -32,10 +31,26 @@ def test_a_missing_or_misfitting_mask_is_refused(tmp_path):
 
 def test_one_file_never_serves_two_images(tmp_path):
     save(tmp_path / "theirs/frame.png", PREDICTED)
-    masks = built(define(tmp_path, TOML))
-    assert np.array_equal(masks.mask("east/frame"), PREDICTED)
-    with pytest.raises(InputError, match="east/frame or for west/frame"):
-        masks.mask("west/frame")
+    for number, name in enumerate(["train/a", "val/east/frame", "val/west/frame"]):
+        save(tmp_path / f"pets/images/{name}.png", np.full((*IDS.shape, 3), number, np.uint8))
+        save(tmp_path / f"pets/masks/{name}.png", IDS)
+    write(tmp_path / "pets/classes.txt", "background\ncat\ndog\n")
+    refused = run(
+        "evaluate", define(tmp_path, TOML), "--dataset", tmp_path / "pets", "--store", tmp_path / "runs"
+    )
+    assert refused.exit_code == 2 and "east/frame" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("listed", "ids"), [("background\ncat\ndog", [0, 1, 2]), ("2,background\n3,cat\n9,dog", [2, 3, 9])]
+)
+def test_masks_hold_the_ids_of_their_own_class_list(tmp_path, listed, ids):
+    pets = make_folder(tmp_path / "pets", ids=PREDICTED + 1, classes="1,background\n2,cat\n3,dog\n")
+    for name in ("c", "of another split"):
+        save(tmp_path / f"theirs/{name}.png", np.array(ids, np.uint8)[PREDICTED])
+    write(tmp_path / "map.txt", listed)
+    toml = define(tmp_path, TOML + 'label_map_path = "map.txt"')
+    assert run_json("evaluate", toml, "--dataset", pets, "--store", tmp_path / "runs")["miou"] == 100
 
 
 @pytest.mark.parametrize("own_map", [False, True])

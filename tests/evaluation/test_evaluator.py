@@ -1,4 +1,5 @@
 import io
+import pickle
 import tarfile
 import threading
 from dataclasses import replace
@@ -15,17 +16,17 @@ import segrepro
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError, SegreproError
 from segrepro.evaluation import predictor
-from segrepro.evaluation.evaluator import evaluate_split, merge
+from segrepro.evaluation.evaluator import evaluate_shard, evaluate_split
 from segrepro.evaluation.exhibits import submission_file
 from segrepro.evaluation.label_sweep import REMOVED, label_orders, removals
 from segrepro.evaluation.pairs import pairs_on_device
+from segrepro.evaluation.shards import merge
 from segrepro.hardware import Hardware
 from segrepro.metrics.boundary import boundary_counts
 from segrepro.protocols import Prediction
 from segrepro.scoring.result import describe, result, summary
-from segrepro.store.results import Evaluation
 from slow_scores import mask_pairs, slow_counts
-from toy_segmenters import CLASSES, NearestColour, evaluated, resized, stock_counts
+from toy_segmenters import CLASSES, CPU, NearestColour, evaluated, resized, stock_counts
 from user_folders import make_folder, opened
 
 EVERY_SCORER = ("plain", "head:coarse", "truth-filter", "sweep", "gallery")
@@ -150,18 +151,23 @@ def test_the_gallery_holds_what_was_counted(painted, tmp_path):
     assert facts["intervals"]["boundary_iou"][0] < facts["boundary_iou"] < facts["miou"]
 
 
+def shards_of(model, split, world, scorers=("plain",), **options):
+    """Pickled, as they are between processes."""
+    options = EvaluationOptions(**options)
+    shards = [
+        evaluate_shard(model, split, options, CPU, scorers=scorers, shard=(n, world)) for n in range(world)
+    ]
+    return pickle.loads(pickle.dumps(shards))
+
+
 @pytest.mark.parametrize("world", [2, 3, 20])
 def test_merged_shards_are_exactly_one_process(painted, tmp_path, world):
-    def run(name, shard):
-        return evaluated(NearestColour(), painted, EVERY_SCORER, tmp_path / name, shard=shard, boundary=True)
-
-    whole, shards = run("whole", (0, 1)), [run("sharded", (rank, world)) for rank in range(world)]
-    shards[0].save(tmp_path / "sent")
-    merged = merge([*shards[:0:-1], Evaluation.load(tmp_path / "sent")])
+    whole = evaluated(NearestColour(), painted, EVERY_SCORER, tmp_path, boundary=True)
+    shards = shards_of(NearestColour(), painted, world, EVERY_SCORER, boundary=True)
+    merged = merge(shards[::-1])
     assert (merged.ids, merged.protocol) == (whole.ids, whole.protocol)
     np.testing.assert_equal((merged.counts, merged.arrays), (whole.counts, whole.arrays))
-    assert files_in(tmp_path / "sharded") == files_in(tmp_path / "whole") != {}
-    assert merge([whole]) is whole
+    assert merged.attachments == whole.attachments != {}
     for faulty in (shards[1:], [*shards, shards[0]]):
         with pytest.raises(SegreproError, match="exactly once"):
             merge(faulty)
@@ -170,20 +176,16 @@ def test_merged_shards_are_exactly_one_process(painted, tmp_path, world):
 def test_an_image_meets_the_same_batch_in_any_shard(painted):
     whole, sharded = NearestColour(), NearestColour()
     evaluated(whole, painted)
-    for rank in range(3):
-        evaluated(sharded, painted, shard=(rank, 3))
+    shards_of(sharded, painted, 3)
     assert sorted(sharded.batches) == sorted(whole.batches)
 
 
 def test_an_unlabelled_split_leaves_the_servers_archives(painted, tmp_path):
     split = replace(painted.take(range(3)), labelled=False)
     evaluation = evaluated(NearestColour(), split, ["crf", "truth-filter"], tmp_path / "whole")
-    merge(
-        [evaluated(NearestColour(), split, ["crf"], tmp_path / "sharded", shard=(rank, 2)) for rank in (0, 1)]
-    )
-    archives = files_in(tmp_path / "whole")
+    archives = evaluation.attachments
     assert sorted(archives) == ["submission-crf.tar.gz", "submission-plain.tar.gz"]
-    assert archives == files_in(tmp_path / "sharded")
+    assert archives == merge(shards_of(NearestColour(), split, 2, ["crf"])).attachments
     with tarfile.open(fileobj=io.BytesIO(archives["submission-plain.tar.gz"]), mode="r:gz") as archive:
         assert archive.getnames() == [
             f"results/VOC2012/Segmentation/comp6_val_cls/0{i}.png" for i in range(3)
@@ -197,6 +199,12 @@ def test_an_unlabelled_split_leaves_the_servers_archives(painted, tmp_path):
     assert "no labels" in describe(evaluation)
     with pytest.raises(InputError, match="no labels"):
         evaluated(NearestColour(), split)
+    stored = SimpleNamespace(mask=lambda image_id: painted.dataset.reader.mask("val", image_id))
+    with tarfile.open(
+        fileobj=io.BytesIO(evaluated(stored, split, folder=tmp_path).attachments["submission-plain.tar.gz"])
+    ) as archive:
+        mask = Image.open(io.BytesIO(archive.extractfile(archive.getnames()[2]).read()))
+    assert np.array_equal(mask, painted.labels(2).astype(np.uint8))
 
 
 def test_max_images_scores_a_marked_sample(painted):
@@ -245,7 +253,7 @@ def test_stored_masks_are_scored_in_the_datasets_own_ids(painted, tmp_path):
     assert (result(evaluation).miou, result(evaluation).boundary_iou) == (100, 100)
     assert np.array_equal(Image.open(tmp_path / "gallery/1-image.png"), painted.image(1))
     assert evaluation.protocol.comparable(evaluated(NearestColour(), painted).protocol)
-    with pytest.raises(InputError, match="prediction for 00 is 24×20, but its image is 20×24"):
+    with pytest.raises(InputError, match=r"prediction for 00 is 24×20, but .* is 20×24"):
         evaluated(source(np.transpose), painted)
     with pytest.raises(InputError, match="which crf, truth-filter would need"):
         evaluated(source(np.copy), painted, ["truth-filter"], crf=True)

@@ -11,8 +11,8 @@ def test_counts_and_confusion_equal_the_obvious_ones(masks):
     truth, prediction = masks
     tally = Tally(5)
     tally.add(0, pair_up(truth, prediction))
-    assert tally.counts().dtype == np.int64
-    assert np.array_equal(tally.counts()[0], slow_counts(truth, prediction, 5))
+    assert tally.counts()["plain"].dtype == np.int64
+    assert np.array_equal(tally.counts()["plain"][0], slow_counts(truth, prediction, 5))
     expected = [[((truth == t) & (prediction == p)).sum() for p in range(5)] for t in range(5)]
     assert tally.confusion.tolist() == expected
 
@@ -39,8 +39,8 @@ def test_images_may_be_added_in_any_order():
     tally = Tally(2)
     tally.add(5, pair_up(np.array([1]), np.array([1])))
     tally.add(2, pair_up(np.array([0]), np.array([0])))
-    assert tally.counts()[:, 0].tolist() == [[1, 0], [0, 1]]
+    assert tally.counts()["plain"][:, 0].tolist() == [[1, 0], [0, 1]]
 
 
 def test_no_confusion_matrix_is_kept_for_very_many_classes():
-    assert Tally(MAX_CONFUSION_CLASSES + 1).arrays() == {}
+    assert Tally(MAX_CONFUSION_CLASSES + 1).confusion is None

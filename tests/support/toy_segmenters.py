@@ -50,11 +50,14 @@ class NearestColour(nn.Module):
         return Prediction({"fine": logits, "coarse": F.avg_pool2d(logits, 2)}, logits.amax(dim=(2, 3)) + 0.1)
 
 
-def evaluated(model, split, scorers=("plain",), folder=None, proposals=None, shard=(0, 1), **options):
+def evaluated(model, split, scorers=("plain",), folder=None, proposals=None, **options):
     options = EvaluationOptions(**options)
-    return evaluate_split(
-        model, split, options, CPU, scorers=scorers, folder=folder, proposals=proposals, shard=shard
+    evaluation = evaluate_split(
+        model, split, options, CPU, scorers=scorers, folder=folder, proposals=proposals
     )
+    if folder:
+        evaluation.save(folder)
+    return evaluation
 
 
 def resized(scores, size):

@@ -5,29 +5,37 @@ import io
 import tarfile
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from segrepro.files import replacing
 from segrepro.readers.io.palette import palette, write_mask
 from segrepro.readers.split import Split
+from segrepro.scoring.protocol import evenly_spaced
 
 GALLERY_IMAGES = 6
 
 _ARCHIVE = ".tar.gz"
 
 
-def gallery_files(
-    position: int, image: np.ndarray, truth: np.ndarray | None, labels: np.ndarray, colours: np.ndarray
-) -> dict[str, bytes]:
-    photo = io.BytesIO()
-    Image.fromarray(image[..., :3]).save(photo, "PNG", compress_level=1)
-    pictures = {"image": photo.getvalue(), "prediction": _mask_png(labels, colours)}
-    if truth is not None:
-        pictures["truth"] = _mask_png(truth, colours)
+def pictured(split: Split, scorers: Collection[str]) -> list[int]:
+    return evenly_spaced(len(split), GALLERY_IMAGES) if "gallery" in scorers else []
+
+
+def attachment_names(split: Split, scorers: Collection[str]) -> list[str]:
+    """The files that evaluating a sampled split may leave."""
+    kinds, archives = ("image", "truth", "prediction"), () if split.labelled else ("plain", "crf")
+    gallery = [f"gallery/{position}-{kind}.png" for position in pictured(split, scorers) for kind in kinds]
+    return gallery + [f"submission-{scorer}{_ARCHIVE}" for scorer in archives]
+
+
+def gallery_files(split: Split, position: int, labels: np.ndarray) -> dict[str, bytes]:
+    Image.fromarray(split.image(position)[..., :3]).save(photo := io.BytesIO(), "PNG", compress_level=1)
+    pictures = {"image": photo.getvalue(), "prediction": _mask_png(labels, split.dataset.colours)}
+    if split.labelled:
+        pictures["truth"] = _mask_png(split.labels(position), split.dataset.colours)
     return {f"gallery/{position}-{kind}.png": png for kind, png in pictures.items()}
 
 
@@ -38,29 +46,26 @@ def submission_file(scorer: str, split: Split, position: int, labels: np.ndarray
     return {f"submission-{scorer}{_ARCHIVE}/{member}": png}
 
 
-def write_files(files: Mapping[str, bytes], folder: Path) -> None:
-    """Write each file under its name. Those whose names go through an archive are packed into it."""
-    archives: dict[str, dict[str, bytes]] = defaultdict(dict)
+def packed(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The files, with those whose names go through an archive packed into it."""
+    loose, archives = {}, defaultdict[str, dict[str, bytes]](dict)
     for name, content in files.items():
         first, _, member = name.partition("/")
         if first.endswith(_ARCHIVE):
             archives[first][member] = content
         else:
-            with replacing(folder / name) as draft:
-                draft.write_bytes(content)
-    for name, members in archives.items():
-        with replacing(folder / name) as draft:
-            draft.write_bytes(gzip.compress(_tar(members), mtime=0))
+            loose[name] = content
+    return loose | {name: gzip.compress(_tar(members), mtime=0) for name, members in archives.items()}
 
 
 def _tar(members: Mapping[str, bytes]) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
+    tar = io.BytesIO()
+    with tarfile.open(fileobj=tar, mode="w") as archive:
         for name, content in sorted(members.items()):
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
-    return packed.getvalue()
+    return tar.getvalue()
 
 
 def _mask_png(labels: np.ndarray, colours: np.ndarray) -> bytes:

@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,12 @@ from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
 from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size
 from segrepro.evaluation.predictor import Predictor, evaluating
-from segrepro.files import replacing
 from segrepro.hardware import Hardware
+from segrepro.outputs import Outputs
 from segrepro.progress import track
 from segrepro.readers.dataset import Dataset
 from segrepro.readers.io.decode import read_image
-from segrepro.readers.io.pairing import IMAGE_SUFFIXES, normalised, some, walk
+from segrepro.readers.io.pairing import IMAGE_SUFFIXES, normalised, walk
 from segrepro.readers.io.palette import palette, write_mask
 from segrepro.readers.io.prefetch import in_threads
 
@@ -43,10 +45,8 @@ def predict_images(
     colours = dataset.colours if dataset else palette(classes)
     predictor = Predictor(model, len(colours), options, hardware)
     photos = _photos(paths, out)
-    targets = [(out / FOLDERS[0] / name, out / FOLDERS[1] / name) for name in _output_names(photos)]
-    inputs = {photo.resolve() for photo in photos}
-    if clashes := [path for both in targets for path in both if path.resolve() in inputs]:
-        raise InputError(f"Writing to {out} would overwrite the input {some(clashes)}. Choose another --out.")
+    names = [[f"{folder}/{name}" for folder in FOLDERS] for name in _output_names(photos)]
+    outputs = Outputs(out, chain.from_iterable(names), photos)
 
     def read(position: int) -> Sample:
         return Sample(position, str(photos[position]), read_image(photos[position]))
@@ -61,18 +61,19 @@ def predict_images(
 
     def write(finished: tuple[Sample, np.ndarray]) -> None:
         sample, labels = finished
-        mask, overlay = targets[sample.position]
-        if dataset:
-            dataset.write_labels(mask, labels)
-        else:
-            write_mask(mask, labels, colours)
-        with replacing(overlay) as draft:
+        mask, overlay = names[sample.position]
+        with outputs.replacing(mask) as draft:
+            if dataset:
+                dataset.write_labels(draft, labels)
+            else:
+                write_mask(draft, labels, colours)
+        with outputs.replacing(overlay) as draft:
             Image.fromarray(sample.image // 2 + (colours // 2)[labels]).save(draft, "PNG", compress_level=1)
 
-    with evaluating(model, hardware):
+    with closing(outputs), evaluating(model, hardware):
         for _ in track(in_threads(write, labelled()), "Predicting", len(photos)):
             pass
-    return targets
+    return [(out / mask, out / overlay) for mask, overlay in names]
 
 
 def _photos(paths: Iterable[Path], out: Path) -> list[Path]:

@@ -1,66 +1,46 @@
-"""A shard is the part of an evaluation that one process made. Merged, shards are the whole of it.
+"""A shard is the part of an evaluation that one process made. Merged, shards are the whole of it."""
 
-A shard carries its files as arrays and writes none, so the ranks need share nothing but their results.
-"""
-
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from segrepro.errors import SegreproError
 from segrepro.evaluation import label_sweep
-from segrepro.evaluation.exhibits import write_files
+from segrepro.evaluation.exhibits import packed
+from segrepro.metrics.counts import Tally
 from segrepro.scoring.fingerprint import fingerprinted
-from segrepro.store.results import Evaluation
-
-_POSITIONS, _FOLDER, _FILE = "shard/positions", "shard/folder", "shard/file/"
-_SUMMED = ("confusion", "sweep/counts")
+from segrepro.store.results import Evaluation, Protocol
 
 
-def shard_arrays(
-    positions: Sequence[int], files: Mapping[str, bytes], folder: Path | None
-) -> dict[str, np.ndarray]:
-    arrays = {_FILE + name: np.frombuffer(content, np.uint8) for name, content in files.items()}
-    place = {} if folder is None else {_FOLDER: np.array(str(folder.absolute()))}
-    return arrays | place | {_POSITIONS: np.array(positions, np.int64)}
+@dataclass
+class Shard:
+    ids: tuple[str, ...]
+    """Of the whole split, which the positions index."""
+    classes: tuple[str, ...]
+    protocol: Protocol
+    tally: Tally
+    positions: list[int] = field(default_factory=list)
+    label_logits: dict[int, np.ndarray] = field(default_factory=dict)
+    sweep_counts: np.ndarray | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
-def merge(shards: Sequence[Evaluation]) -> Evaluation:
-    """The whole evaluation, from its shards in any order. Writes its files in the first folder given."""
-    first = shards[0]
-    if len(shards) == 1 and _POSITIONS not in first.arrays:
-        return first
-    order = _order(shards)
-    filled = [shard for shard in shards if shard.ids]
-    ids = [image_id for shard in filled for image_id in shard.ids]
-    ids = [ids[index] for index in order]
-    counts = {
-        name: np.concatenate([shard.counts[name] for shard in filled])[order] for name in filled[0].counts
-    }
-    arrays = {}
-    for name in filled[0].arrays:
-        if name in _SUMMED:
-            arrays[name] = sum((shard.arrays[name] for shard in filled[1:]), start=filled[0].arrays[name])
-        elif not name.startswith("shard/"):
-            arrays[name] = np.concatenate([shard.arrays[name] for shard in filled])[order]
-    if "sweep/counts" in arrays:
-        arrays |= label_sweep.axes(ids, counts["plain"])
-    if folder := next((str(shard.arrays[_FOLDER]) for shard in shards if _FOLDER in shard.arrays), None):
-        carried = (item for shard in filled for item in shard.arrays.items() if item[0].startswith(_FILE))
-        write_files({name.removeprefix(_FILE): content.tobytes() for name, content in carried}, Path(folder))
-    protocol = fingerprinted(first.protocol, ids, counts.get("plain"))
-    return Evaluation(tuple(ids), first.classes, protocol, counts, arrays)
-
-
-def _order(shards: Sequence[Evaluation]) -> np.ndarray:
-    protocol = shards[0].protocol
-    if any(shard.protocol != protocol or _POSITIONS not in shard.arrays for shard in shards):
-        raise SegreproError("These are not shards of one evaluation, so they cannot be merged.")
-    positions = np.concatenate([shard.arrays[_POSITIONS] for shard in shards])
-    if not np.array_equal(np.sort(positions), np.arange(protocol.images)):
+def merge(shards: Sequence[Shard]) -> Evaluation:
+    """The whole evaluation, from its shards in any order."""
+    ids, classes = shards[0].ids, shards[0].classes
+    positions = sorted(position for shard in shards for position in shard.positions)
+    if positions != list(range(len(ids))):
         raise SegreproError(
-            f"The shards hold {len(positions)} results for {len(set(positions.tolist()))} of "
-            f"{protocol.images} images. Each image must be scored exactly once."
+            f"The shards hold {len(positions)} results for {len(set(positions))} of {len(ids)} images. "
+            "Each image must be scored exactly once."
         )
-    return np.argsort(positions)
+    tally = sum((shard.tally for shard in shards[1:]), start=shards[0].tally)
+    counts, arrays = tally.counts(), tally.arrays()
+    if logits := {position: row for shard in shards for position, row in shard.label_logits.items()}:
+        arrays["label_logits"] = np.stack([logits[position] for position in positions])
+    if swept := [shard.sweep_counts for shard in shards if shard.sweep_counts is not None]:
+        arrays |= {"sweep/counts": np.sum(swept, axis=0)} | label_sweep.axes(ids, np.asarray(counts["plain"]))
+    files = packed({name: content for shard in shards for name, content in shard.files.items()})
+    protocol = fingerprinted(shards[0].protocol, ids, counts.get("plain"))
+    return Evaluation(ids, classes, protocol, counts, arrays, files)

@@ -12,8 +12,10 @@ from torch import nn
 from segrepro.adapters.support.build import build
 from segrepro.adapters.support.weights import load_weights, read_tensors, save_weights, weights_digest
 from segrepro.errors import InputError
-from segrepro.evaluation.evaluator import evaluate_split, merge
+from segrepro.evaluation.evaluator import evaluate_shard
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
+from segrepro.evaluation.shards import merge
+from segrepro.evaluation.stored_masks import evaluate_stored_masks, is_stored_masks
 from segrepro.execution.logs import note
 from segrepro.files import digest, replacing, write_text
 from segrepro.hardware import Hardware
@@ -143,14 +145,17 @@ class Work:
             split = sampled(split, job.options)
             proposals = proposals or propose_split(model, split, self.hardware, *self._features(split))
             evaluation = evaluate_proposals(proposals, split, job.options, folder=self._folder)
+        elif is_stored_masks(model):
+            if not self.ranks.leads:
+                return {}
+            evaluation = evaluate_stored_masks(model, split, job.options, job.scorers)
         else:
-            shard = evaluate_split(
+            shard = evaluate_shard(
                 model,
                 split,
                 job.options,
                 self.hardware,
                 scorers=job.scorers,
-                folder=self._folder,
                 proposals=proposals,
                 features=next(iter(self._features(split)), None),
                 shard=self.ranks.shard,

@@ -1,7 +1,8 @@
 """Exact pixel counts. Masks are mostly long runs of one label, so the work is done on runs."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from segrepro.protocols import VOID
 MAX_CONFUSION_CLASSES = 4096
 """Past this, no confusion matrix is kept: it would outweigh every other result."""
 
+_MOST_DENSE_COUNTS = 2**24
 _CHUNK_PIXELS = 2**20
 _SHORTEST_USEFUL_RUN = 4
 
@@ -80,26 +82,92 @@ def _distinct(truth: np.ndarray, prediction: np.ndarray, pixels: np.ndarray | No
     return Pairs(found // columns + first_true, found % columns + first_predicted, sums.astype(np.int64))
 
 
+@dataclass(frozen=True, eq=False)
+class SparseCounts:
+    """(images, 3, C) counts that would take over 128 MiB as an array. NumPy makes that on request."""
+
+    entries: np.ndarray
+    """(n, 5), by image: image, class, and its correct, predicted and true pixels. Zeros are left out."""
+    shape: tuple[int, int, int]
+    ndim, dtype = 3, np.dtype(np.int64)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        counts = np.zeros(self.shape, dtype or self.dtype)
+        counts[self.entries[:, 0], :, self.entries[:, 1]] = self.entries[:, 2:]
+        return counts
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return np.asarray(self)[key]
+
+    def sum(self, axis: Any) -> np.ndarray:
+        if axis != 0:
+            return np.asarray(self).sum(axis)
+        return np.stack(
+            [histogram(self.entries[:, 1], pixels, self.shape[2]) for pixels in self.entries.T[2:]]
+        )
+
+
+Counts = np.ndarray | SparseCounts
+"""(images, 3, C) correct, predicted and true pixels."""
+
+
+def entries_of(counts: Counts) -> np.ndarray:
+    """As `SparseCounts.entries`."""
+    if isinstance(counts, SparseCounts):
+        return counts.entries
+    images, classes = counts.any(axis=1).nonzero()
+    return np.column_stack([images, classes, counts[images, :, classes]])
+
+
+def entries_of_image(counts: np.ndarray) -> np.ndarray:
+    """(n, 4), of one image's (3, C) counts: each class that it holds, and its three counts."""
+    (classes,) = (counts[1] + counts[2]).nonzero()
+    return np.concatenate([classes[None], counts[:, classes]]).T
+
+
+def from_entries(entries: np.ndarray, images: int, classes: int) -> Counts:
+    sparse = SparseCounts(entries, (images, 3, classes))
+    return sparse if images * 3 * classes > _MOST_DENSE_COUNTS else np.asarray(sparse)
+
+
 class Tally:
-    """Each image's counts, and one confusion matrix for them all."""
+    """Each image's counts under each scorer, and the plain scorer's confusion matrix. `a + b` merges two."""
 
-    def __init__(self, classes: int, *, confusion: bool = True) -> None:
+    def __init__(self, classes: int) -> None:
         self.classes = classes
-        wanted = confusion and classes <= MAX_CONFUSION_CLASSES
-        self.confusion = np.zeros((classes, classes), np.int64) if wanted else None
-        self._counts: dict[int, np.ndarray] = {}
+        self.confusion = np.zeros((classes, classes), np.int64) if classes <= MAX_CONFUSION_CLASSES else None
+        self._entries: dict[str, dict[int, np.ndarray]] = {}
 
-    def add(self, position: int, pairs: Pairs) -> None:
+    def add(self, position: int, pairs: Pairs, scorer: str = "plain") -> None:
         """Count one image's pairs of class indices. Images may come in any order."""
-        self._counts[position] = pairs.counts(self.classes)
-        if self.confusion is not None:
+        self.keep(position, {scorer: entries_of_image(pairs.counts(self.classes))})
+        if scorer == "plain" and self.confusion is not None:
             kept = (pairs.truth != VOID) & (pairs.prediction != VOID)
             np.add.at(self.confusion, (pairs.truth[kept], pairs.prediction[kept]), pairs.pixels[kept])
 
-    def counts(self) -> np.ndarray:
-        """(images, 3, C), in the order of their positions."""
-        rows = [self._counts[position] for position in sorted(self._counts)]
-        return np.array(rows, np.int64).reshape(-1, 3, self.classes)
+    def keep(self, position: int, entries: Mapping[str, np.ndarray]) -> None:
+        """Keep what was measured on one image, as a row for each class that it holds."""
+        for name, rows in entries.items():
+            self._entries.setdefault(name, {})[position] = rows
+
+    def __add__(self, other: "Tally") -> "Tally":
+        both = Tally(self.classes)
+        if self.confusion is not None:
+            both.confusion = self.confusion + other.confusion
+        for name in self._entries | other._entries:
+            both._entries[name] = self._entries.get(name, {}) | other._entries.get(name, {})
+        return both
+
+    def counts(self) -> dict[str, Counts]:
+        """By scorer, with the images in the order of their positions."""
+        return {
+            name: from_entries(self._joined(name), len(rows), self.classes)
+            for name, rows in self._entries.items()
+        }
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {} if self.confusion is None else {"confusion": self.confusion}
+        return {"confusion": self.confusion} if self._entries and self.confusion is not None else {}
+
+    def _joined(self, name: str) -> np.ndarray:
+        rows = [self._entries[name][position] for position in sorted(self._entries[name])]
+        return np.column_stack([np.arange(len(rows)).repeat(list(map(len, rows))), np.concatenate(rows)])

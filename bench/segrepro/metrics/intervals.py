@@ -6,10 +6,12 @@ the number of images, so two evaluations of one split are paired, and an interva
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from segrepro.errors import NotComparableError
+from segrepro.metrics.counts import Counts, SparseCounts
 from segrepro.metrics.scores import METRICS, by_seed, class_iou, measure
 from segrepro.protocols import Average
 
@@ -22,13 +24,13 @@ _SEED = 0
 _BLOCK_VALUES = 2**22
 
 
-def interval(counts: np.ndarray, metric: Metric, average: Average) -> tuple[float, float]:
+def interval(counts: Counts, metric: Metric, average: Average) -> tuple[float, float]:
     _, low, high = _bounds(_one_metric(counts, metric, average))[0].tolist()
     return low, high
 
 
 def paired_difference(
-    counts_a: np.ndarray, counts_b: np.ndarray, metric: Metric, average: Average
+    counts_a: Counts, counts_b: Counts, metric: Metric, average: Average
 ) -> tuple[float, float, float]:
     """a − b, and its interval."""
     _check_paired(counts_a, counts_b)
@@ -37,18 +39,18 @@ def paired_difference(
     return difference, low, high
 
 
-def all_intervals(counts: np.ndarray, average: Average) -> np.ndarray:
+def all_intervals(counts: Counts, average: Average) -> np.ndarray:
     """(4 + C, 3): the value, low and high of each of METRICS, then of each class's IoU."""
     return _bounds(_every_metric(counts, average))
 
 
-def all_differences(counts_a: np.ndarray, counts_b: np.ndarray, average: Average) -> np.ndarray:
+def all_differences(counts_a: Counts, counts_b: Counts, average: Average) -> np.ndarray:
     """`all_intervals` of a − b."""
     _check_paired(counts_a, counts_b)
     return _bounds(_every_metric(counts_a, average) - _every_metric(counts_b, average))
 
 
-def _check_paired(counts_a: np.ndarray, counts_b: np.ndarray) -> None:
+def _check_paired(counts_a: Counts, counts_b: Counts) -> None:
     if counts_a.shape[-3:] != counts_b.shape[-3:]:
         raise NotComparableError(
             f"Cannot pair {counts_a.shape[-3]} images of {counts_a.shape[-1]} classes "
@@ -56,7 +58,7 @@ def _check_paired(counts_a: np.ndarray, counts_b: np.ndarray) -> None:
         )
 
 
-def _one_metric(counts: np.ndarray, metric: Metric, average: Average) -> np.ndarray:
+def _one_metric(counts: Counts, metric: Metric, average: Average) -> np.ndarray:
     if not isinstance(metric, str):
         return _replicates(counts[..., [metric]], lambda totals: class_iou(totals, average))
     if metric == "pacc":
@@ -64,7 +66,7 @@ def _one_metric(counts: np.ndarray, metric: Metric, average: Average) -> np.ndar
     return _replicates(counts, lambda totals: measure(totals, metric, average)[:, None])
 
 
-def _every_metric(counts: np.ndarray, average: Average) -> np.ndarray:
+def _every_metric(counts: Counts, average: Average) -> np.ndarray:
     def columns(totals: np.ndarray) -> np.ndarray:
         overall = [measure(totals, metric, average) for metric in METRICS]
         return np.column_stack([*overall, class_iou(totals, average)])
@@ -72,19 +74,30 @@ def _every_metric(counts: np.ndarray, average: Average) -> np.ndarray:
     return _replicates(counts, columns)
 
 
-def _replicates(counts: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _replicates(counts: Counts, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """(1 + RESAMPLES, columns): the statistic of the images themselves, then of each resample."""
-    seeds = by_seed(counts)
-    _, images, _, classes = seeds.shape
-    weights = _weights(images)
+    images, _, classes = counts.shape[-3:]
+    seeds, weights = [counts] if counts.ndim == 3 else by_seed(np.asarray(counts)), _weights(images)
     step = max(1, _BLOCK_VALUES // max(images, 3 * classes))
-    values = []
-    for seed in seeds:
-        # Sums of whole numbers are exact in float64, so the fast product is the same on any machine.
-        flat = seed.reshape(images, 3 * classes).astype(np.float64)
-        blocks = (weights[start : start + step].astype(np.float64) for start in range(0, len(weights), step))
-        values.append(np.concatenate([statistic((block @ flat).reshape(-1, 3, classes)) for block in blocks]))
-    return np.mean(values, axis=0)
+    flats = [_flat(seed) for seed in seeds]
+    blocks = (weights[start : start + step].astype(np.float64) for start in range(0, len(weights), step))
+    return np.concatenate(
+        [
+            np.mean([statistic((block @ flat).reshape(-1, 3, classes)) for flat in flats], axis=0)
+            for block in blocks
+        ]
+    )
+
+
+def _flat(counts: Counts) -> Any:
+    """(images, 3 × C). Sums of whole numbers are exact in float64, so any machine gives one product."""
+    images, _, classes = counts.shape
+    if not isinstance(counts, SparseCounts):
+        return counts.reshape(images, 3 * classes).astype(np.float64)
+    from scipy.sparse import csr_array
+
+    places = counts.entries[:, 0].repeat(3), (counts.entries[:, [1]] + classes * np.arange(3)).ravel()
+    return csr_array((counts.entries[:, 2:].ravel(), places), (images, 3 * classes), np.float64)
 
 
 @lru_cache(maxsize=8)

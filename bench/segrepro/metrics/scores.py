@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 
 from segrepro.errors import unknown_name
+from segrepro.metrics.counts import Counts, entries_of
 from segrepro.protocols import Average
 
 METRICS = {"pacc": "pAcc", "macc": "mAcc", "miou": "mIU", "fwiou": "fwIU"}
@@ -40,6 +41,20 @@ def summarise(counts: np.ndarray, average: Average) -> Scores:
         iou=iou,
         accuracy=_mean(class_accuracy(totals, average), axis=0),
     )
+
+
+def by_image(counts: Counts) -> dict[str, np.ndarray]:
+    """Each image's miou, over the classes in its truth or prediction, and its pacc and wrong_pixels."""
+    image, _, correct, predicted, true = entries_of(counts).T
+
+    def total(values: np.ndarray | None) -> np.ndarray:
+        return np.bincount(image, values, counts.shape[0])
+
+    return {
+        "miou": _ratio(total(100.0 * correct / (predicted + true - correct)), total(None)),
+        "pacc": _ratio(100.0 * total(correct), total(true)),
+        "wrong_pixels": total(true - correct).astype(np.int64),
+    }
 
 
 def by_seed(counts: np.ndarray) -> np.ndarray:

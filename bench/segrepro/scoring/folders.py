@@ -18,12 +18,14 @@ from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.io.pairing import find_masks, normalised, pair, some
 from segrepro.readers.io.prefetch import across_cores
 from segrepro.readers.lists import ClassList, read_class_list
+from segrepro.scoring.extras import Extras
 from segrepro.scoring.ids import (
     Compared,
     IdRules,
     compared,
     evaluate_masks,
     loose_protocol,
+    measurer,
     numbered,
 )
 from segrepro.store.results import Evaluation, Protocol
@@ -81,14 +83,18 @@ def score_split(
             f"The {split.name} split of {split.dataset.name} has no labels. Choose another --split."
         )
     split, prediction_of = find_predictions(predictions, split, numbering, allow_partial, allow_extra)
-    reader = split.dataset.reader
+    reader, rules, protocol = (
+        split.dataset.reader,
+        rules_of(split, numbering, shift),
+        protocol_of(split, options),
+    )
+    measure = measurer(Extras(options.boundary), rules)
 
     def read(index: int) -> Compared:
         sample = split.name, split.ids[index]
         where = reader.mask_path(*sample) or f"the truth of {sample[1]}"
-        return compared(sample[1], *prediction_of(index), reader.mask(*sample), where)
+        return compared(sample[1], *prediction_of(index), reader.mask(*sample), where, measure)
 
-    rules, protocol = rules_of(split, numbering, shift), protocol_of(split, options)
     protocol = protocol.model_copy(update={"options": protocol.options | rules.options()})
     return _evaluate(read, len(split), rules, protocol, allow_partial)
 
@@ -102,8 +108,8 @@ def find_predictions(
     source: Path | MaskSource,
     split: Split,
     numbering: ClassList | None,
-    allow_partial: bool,
-    allow_extra: bool,
+    allow_partial: bool = False,
+    allow_extra: bool = False,
 ) -> tuple[Split, Callable[[int], tuple[np.ndarray, object]]]:
     """The images that have a prediction, and what reads the nth one's ids and says where they are from."""
     reader = split.dataset.reader

@@ -1,6 +1,6 @@
 """What the ids in users' masks mean: a class, void, or a mistake that is worth a clear message."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
@@ -13,6 +13,7 @@ from segrepro.protocols import MAX_CLASSES, VOID, Average
 from segrepro.readers.io.pairing import some
 from segrepro.readers.lists import ClassList
 from segrepro.scoring.diagnostics import VOID_CLASS, shift_hint
+from segrepro.scoring.extras import Extras
 from segrepro.scoring.fingerprint import fingerprinted
 from segrepro.store.results import Evaluation, Protocol
 
@@ -22,6 +23,9 @@ _UNKNOWN = VOID - 1
 _LARGEST_ID = 2**61
 
 
+Measurer = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+
+
 class Compared(NamedTuple):
     """One image's pairs of ids as its two masks hold them, and what to call those masks."""
 
@@ -29,13 +33,25 @@ class Compared(NamedTuple):
     pairs: Pairs
     prediction: str
     truth: str
+    extras: Mapping[str, np.ndarray]
 
 
 def compared(
-    image_id: str, prediction: np.ndarray, predicted_at: object, truth: np.ndarray, true_at: object
+    image_id: str,
+    prediction: np.ndarray,
+    predicted_at: object,
+    truth: np.ndarray,
+    true_at: object,
+    measure: Measurer | None = None,
 ) -> Compared:
     check_same_size(prediction.shape, predicted_at, truth.shape, true_at)
-    return Compared(image_id, pair_up(truth, prediction), str(predicted_at), str(true_at))
+    return Compared(
+        image_id,
+        pair_up(truth, prediction),
+        str(predicted_at),
+        str(true_at),
+        measure(truth, prediction) if measure else {},
+    )
 
 
 def check_same_size(size: Sequence[int], where: object, wanted: Sequence[int], other: object) -> None:
@@ -108,6 +124,23 @@ class _Table:
         places = self._ids.searchsorted(ids) % len(self._ids)
         return np.where(self._ids[places] == ids, self._indices[places], _UNKNOWN)
 
+    def labels(self, mask: np.ndarray) -> np.ndarray:
+        """A whole mask's int16 class indices, looked up once a run. Unknown ids are refused elsewhere."""
+        flat = mask.ravel()
+        edges = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
+        indices = np.maximum(self(flat[edges[:-1]].astype(np.int64)), VOID)
+        return indices.astype(np.int16).repeat(np.diff(edges)).reshape(mask.shape)
+
+
+def measurer(extras: Extras, rules: IdRules) -> Measurer | None:
+    """What measures `extras` on a truth and a prediction, as their masks hold them."""
+    if not any(extras) or not rules.meanings():
+        return None
+    tables = _Table(rules.meanings()), _Table(rules.predicted_meanings())
+    return lambda truth, prediction: extras.measure(
+        tables[0].labels(truth), tables[1].labels(prediction), len(rules.classes.names)
+    )
+
 
 def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protocol) -> Evaluation:
     """Count every image. `protocol` gains their number and their fingerprint."""
@@ -127,19 +160,20 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
                 rules, hint = IdRules(own), hint or "Correct the mask, or the predictions' own class list."
             raise _unknown_id(image.prediction, unknown, rules, protocol, hint)
         tally.add(position, pairs)
+        tally.keep(position, image.extras)
         ids.append(image.id)
         true_ids.update(truth.tolist())
     counts = tally.counts()
     _refuse_ambiguous(true_ids, rules)
-    if not counts[:, TRUE].any():
+    if not counts or not counts["plain"].sum(axis=0)[TRUE].any():
         raise InputError(
             "There is nothing to score: no truth has a labelled pixel. Check the masks and --void."
         )
     arrays = tally.arrays()
     if rules.void is not None and rules.classes.file_ids.get(rules.void, VOID) != VOID:
         arrays[VOID_CLASS] = np.array([rules.classes.file_ids[rules.void]])
-    protocol = fingerprinted(protocol.model_copy(update={"images": len(ids)}), ids, counts)
-    return Evaluation(tuple(ids), rules.classes.names, protocol, {"plain": counts}, arrays)
+    protocol = fingerprinted(protocol.model_copy(update={"images": len(ids)}), ids, counts["plain"])
+    return Evaluation(tuple(ids), rules.classes.names, protocol, counts, arrays)
 
 
 def loose_protocol(rules: IdRules, average: Average, partial: bool = False) -> Protocol:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from segrepro.formatting import nan_to_none, percent, span
+from segrepro.metrics.counts import Counts, entries_of, from_entries
 from segrepro.metrics.intervals import all_intervals
 from segrepro.metrics.scores import METRICS, PREDICTED, TRUE, summarise
 from segrepro.scoring.diagnostics import VOID_CLASS, hints
@@ -74,14 +75,16 @@ class Result:
 
 
 def result(evaluation: Evaluation) -> Result:
-    average, counts = evaluation.protocol.average, scored_counts(evaluation)
+    average, counts = evaluation.protocol.average, scored_counts(evaluation).sum(axis=0)
     scores = summarise(counts, average)
     iou, accuracy = (by_class(evaluation, values).tolist() for values in (scores.iou, scores.accuracy))
-    totals = by_class(evaluation, counts.sum(axis=0).T, fill=0).tolist()
+    totals = by_class(evaluation, counts.T, fill=0).tolist()
     labelled, bounded = "plain" in evaluation.counts, "boundary" in evaluation.counts
     return Result(
         **{metric: getattr(scores, metric) if labelled else math.nan for metric in METRICS},
-        boundary_iou=summarise(scored_counts(evaluation, "boundary"), average).miou if bounded else None,
+        boundary_iou=summarise(scored_counts(evaluation, "boundary").sum(axis=0), average).miou
+        if bounded
+        else None,
         images=len(evaluation.ids),
         classes_averaged=scores.classes_averaged if labelled else 0,
         per_class=tuple(
@@ -148,14 +151,14 @@ def conditions(scores: Result) -> str:
     return f"Protocol: {scores.protocol}. mIU averages {scores.classes_averaged} classes."
 
 
-def scored_counts(evaluation: Evaluation, scorer: str = "plain") -> np.ndarray:
+def scored_counts(evaluation: Evaluation, scorer: str = "plain") -> Counts:
     """(images, 3, classes scored): without the class whose id is void, if there is one."""
     counts = evaluation.counts.get(scorer, np.zeros((1, 3, len(evaluation.classes)), np.int64))
-    return (
-        np.delete(counts, evaluation.arrays[VOID_CLASS], axis=-1)
-        if VOID_CLASS in evaluation.arrays
-        else counts
-    )
+    if VOID_CLASS not in evaluation.arrays:
+        return counts
+    entries = entries_of(counts).copy()
+    entries[:, 1] -= entries[:, 1] > evaluation.arrays[VOID_CLASS]
+    return from_entries(entries, counts.shape[0], counts.shape[2] - 1)
 
 
 def by_class(evaluation: Evaluation, rows: np.ndarray, fill: float = math.nan) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What finished jobs leave in the store. These records are the store's format: extend, never redefine."""
 
+import io
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -7,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from segrepro.files import replacing, write_text
+from segrepro.files import replacing
+from segrepro.metrics.counts import Counts, SparseCounts, from_entries
 from segrepro.protocols import Average
 
 JobKind = Literal["train", "propose", "evaluate", "size", "profile", "features"]
@@ -62,9 +64,9 @@ class Evaluation:
     | the `boundary` option | `counts["boundary"]`, of the pixels near each class's boundary |
     | `sweep` | `arrays["sweep/counts"]`, (R, A, 3, C), for `sweep/removed` (R,) by `sweep/added` (A,), |
     | | with `sweep/precision` and `sweep/recall`, (R, A) |
-    | `gallery` | `gallery/<n>-{image,truth,prediction}.png` in the job's folder, for the nth id |
+    | `gallery` | `gallery/<n>-{image,truth,prediction}.png` as attachments, for the nth id |
 
-    A split without labels has no counts, and leaves `submission-<scorer>.tar.gz` in the job's folder.
+    A split without labels has no counts, and has the attachments `submission-<scorer>.tar.gz`.
     A Proposer has none either: `arrays["proposals/found"]`, (images, n), counts the objects that its top
     1..n proposals find, of `arrays["proposals/objects"]`, (images,).
     """
@@ -72,27 +74,41 @@ class Evaluation:
     ids: tuple[str, ...]
     classes: tuple[str, ...]
     protocol: Protocol
-    counts: dict[str, np.ndarray]
-    """(images, 3, C) int64: correct, predicted and true pixels."""
+    counts: dict[str, Counts]
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    attachments: dict[str, bytes] = field(default_factory=dict)
+    """The files that are saved beside it, by name. They are not loaded with it."""
+
+    def files(self) -> dict[str, bytes]:
+        named: dict[str, Any] = {f"arrays/{name}": array for name, array in self.arrays.items()}
+        for name, counts in self.counts.items():
+            named |= (
+                {f"sparse/{name}": counts.entries}
+                if isinstance(counts, SparseCounts)
+                else {f"counts/{name}": counts}
+            )
+        np.savez_compressed(arrays := io.BytesIO(), **named)
+        header = _EvaluationHeader(
+            ids=self.ids, classes=self.classes, protocol=self.protocol
+        ).model_dump_json()
+        return self.attachments | {"evaluation.npz": arrays.getvalue(), "evaluation.json": header.encode()}
 
     def save(self, folder: Path) -> None:
-        named: dict[str, Any] = {f"counts/{name}": array for name, array in self.counts.items()}
-        named |= {f"arrays/{name}": array for name, array in self.arrays.items()}
-        with replacing(folder / "evaluation.npz") as draft, draft.open("wb") as file:
-            np.savez_compressed(file, **named)
-        header = _EvaluationHeader(ids=self.ids, classes=self.classes, protocol=self.protocol)
-        write_text(folder / "evaluation.json", header.model_dump_json())
+        for name, content in self.files().items():
+            with replacing(folder / name) as draft:
+                draft.write_bytes(content)
 
     @classmethod
     def load(cls, folder: Path) -> "Evaluation":
         header = _EvaluationHeader.model_validate_json((folder / "evaluation.json").read_bytes())
-        groups: dict[str, dict[str, np.ndarray]] = {"counts": {}, "arrays": {}}
+        groups: dict[str, dict[str, Any]] = {"counts": {}, "sparse": {}, "arrays": {}}
         with np.load(folder / "evaluation.npz") as stored:
             for name in stored.files:
                 group, _, member = name.partition("/")
                 groups[group][member] = stored[name]
-        return cls(header.ids, header.classes, header.protocol, groups["counts"], groups["arrays"])
+        shape = len(header.ids), len(header.classes)
+        sparse = {name: from_entries(entries, *shape) for name, entries in groups["sparse"].items()}
+        return cls(header.ids, header.classes, header.protocol, groups["counts"] | sparse, groups["arrays"])
 
 
 class Point(Record):

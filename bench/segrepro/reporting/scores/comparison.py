@@ -9,11 +9,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from segrepro.errors import InputError, NotComparableError
-from segrepro.files import write_text
 from segrepro.formatting import nan_to_none, percent, span
 from segrepro.markup import escape_markdown
+from segrepro.metrics.counts import entries_of
 from segrepro.metrics.intervals import all_differences
-from segrepro.metrics.scores import METRICS, TRUE, measure
+from segrepro.metrics.scores import METRICS, by_image
+from segrepro.outputs import Outputs
 from segrepro.readers.io.pairing import some
 from segrepro.scoring.result import by_class, scored_counts, summary
 from segrepro.store.results import Evaluation, Protocol
@@ -52,7 +53,7 @@ def compare(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> dict[str, A
     classes = zip(
         *(side.pop("per_class") for side in sides.values()), by_class(a, bounds[len(METRICS) :]), strict=True
     )
-    image_a, image_b = (measure(counts, "miou", "union") for counts in (counts_a, counts_b))
+    image_a, image_b = (by_image(counts)["miou"] for counts in (counts_a, counts_b))
     change = np.nan_to_num(image_a - image_b)
     changed = np.argsort(-abs(change), kind="stable")[: min(CHANGED_IMAGES, np.count_nonzero(change))]
     return sides | {
@@ -76,8 +77,6 @@ def describe_comparison(comparison: dict[str, Any]) -> str:
 
 def write_comparison(comparison: dict[str, Any], out: Path) -> None:
     sections = _sections(comparison, Table.markdown, escape_markdown)
-    write_text(out / "comparison.md", "\n\n".join(["# Comparison", *sections]) + "\n")
-    write_text(out / "comparison.json", json.dumps(comparison, indent=2, allow_nan=False) + "\n")
     overall = [
         (
             name,
@@ -89,8 +88,12 @@ def write_comparison(comparison: dict[str, Any], out: Path) -> None:
         for metric, name in METRICS.items()
     ]
     classes = [("IoU", *row.values()) for row in comparison["per_class"]]
-    write_text(
-        out / "comparison.csv", Table(("metric", "class", "a", "b", *_BOUNDS), overall + classes).csv()
+    Outputs(out).write(
+        {
+            "comparison.md": "\n\n".join(["# Comparison", *sections]) + "\n",
+            "comparison.json": json.dumps(comparison, indent=2, allow_nan=False) + "\n",
+            "comparison.csv": Table(("metric", "class", "a", "b", *_BOUNDS), overall + classes).csv(),
+        }
     )
 
 
@@ -157,10 +160,11 @@ def _check_comparable(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> N
     if not faults and a.ids != b.ids:
         faults = [f"the images differ: {some(sorted(set(a.ids) ^ set(b.ids))) or 'their order does'}"]
     if not faults and not a.protocol.comparable(b.protocol):
-        differing = (a.counts["plain"][:, TRUE] != b.counts["plain"][:, TRUE]).any(axis=1)
-        faults = [
-            f"the truth differs in {some([a.ids[i] for i in np.flatnonzero(differing)]) or 'its fingerprint'}"
-        ]
+        first, second = (
+            {*map(tuple, entries_of(each.counts["plain"])[:, [0, 1, -1]].tolist())} for each in (a, b)
+        )
+        differing = sorted({a.ids[image] for image, _, true_pixels in first ^ second if true_pixels})
+        faults = [f"the truth differs in {some(differing) or 'its fingerprint'}"]
     if not faults and scored_counts(a).shape != scored_counts(b).shape:
         faults = ["a class is void in only one of them"]
     if faults:

@@ -13,9 +13,9 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.formatting import nan_to_none, percent, span
 from segrepro.markup import escape_markdown
-from segrepro.metrics.scores import CORRECT, TRUE, measure
+from segrepro.metrics.scores import by_image
 from segrepro.outputs import Outputs
-from segrepro.scoring.result import Result, conditions, overall_table, result, scored_counts, summary
+from segrepro.scoring.result import Result, conditions, overall_table, result, summary
 from segrepro.store.results import Evaluation
 from segrepro.table import Table
 
@@ -30,7 +30,9 @@ _CLASS_COLUMNS = ("index", "name", "iou", "low", "high", "accuracy", "true_pixel
 
 
 def guard_details(
-    out: str | PathLike[str] | None, inputs: Iterable[Path | None] = (), dataset: Source | None = None
+    out: str | PathLike[str] | None,
+    inputs: Iterable[Path | None] = (),
+    dataset: Source | None = None,
 ) -> None:
     """Refuse, before any work, a folder that `write_details` must not write in."""
     if not out:
@@ -51,9 +53,7 @@ def write_details(evaluation: Evaluation, out: Path) -> None:
     facts = summary(evaluation)
     files = dict.fromkeys(_DETAILS) | (_details(result(evaluation), facts) if facts["per_class"] else {})
     files["summary.json"] = json.dumps(facts, indent=2, allow_nan=False) + "\n"
-    Outputs(out).write(files)
-    if not _is_a_job(out):
-        evaluation.save(out)
+    Outputs(out).write(files if _is_a_job(out) else files | evaluation.files())
 
 
 def _is_a_job(folder: Path) -> bool:
@@ -97,9 +97,7 @@ def _details(scores: Result, facts: dict[str, Any]) -> dict[str, str | bytes | N
 
 
 def _worst_first(evaluation: Evaluation) -> list[tuple[str, float | None, float | None, int]]:
-    counts = scored_counts(evaluation)
-    miou, pacc = measure(counts, "miou", "union"), measure(counts, "pacc", "union")
-    wrong = (counts[:, TRUE] - counts[:, CORRECT]).sum(axis=1)
+    miou, pacc, wrong = by_image(evaluation.counts["plain"]).values()
     order = np.argsort(miou, kind="stable")
     return [(evaluation.ids[i], nan_to_none(miou[i]), nan_to_none(pacc[i]), int(wrong[i])) for i in order]
 

@@ -1,0 +1,47 @@
+"""Evaluates a model that is only stored masks, through the scorer that `segrepro score` uses."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from segrepro.catalog.definitions import EvaluationOptions
+from segrepro.errors import InputError
+from segrepro.evaluation.exhibits import gallery_files, packed, pictured, submission_file
+from segrepro.evaluation.predictor import check_class_names
+from segrepro.protocols import MaskSource, Segmenter
+from segrepro.readers.io.lookup import Lookup
+from segrepro.readers.split import Split
+from segrepro.scoring.fingerprint import fingerprinted
+from segrepro.scoring.folders import find_predictions, rules_of, score_split
+from segrepro.scoring.protocol import protocol_of, sampled
+from segrepro.store.results import Evaluation
+
+_POSSIBLE = {"plain", "gallery", "boundary", "average", "max_images"}
+
+
+def is_stored_masks(model: object) -> bool:
+    return isinstance(model, MaskSource) and not isinstance(model, Segmenter)
+
+
+def evaluate_stored_masks(
+    model: Any, split: Split, options: EvaluationOptions, scorers: Collection[str]
+) -> Evaluation:
+    if refused := sorted({*scorers, *options.model_dump(exclude_defaults=True)} - _POSSIBLE):
+        raise InputError(
+            f"Stored masks have no scores, which {', '.join(refused)} would need. Evaluate the model instead."
+        )
+    check_class_names(model, split.dataset.classes)
+    split = sampled(split, options)
+    source, numbering = getattr(model, "predictions", model), getattr(model, "numbering", None)
+    _, prediction_of = find_predictions(source, split, numbering, allow_extra=True)
+    lookup, files = Lookup(rules_of(split, numbering).predicted_meanings(), len(split.dataset.classes)), {}
+    if split.labelled:
+        evaluation = score_split(source, split, options, numbering=numbering, allow_extra=True)
+    else:
+        protocol = fingerprinted(protocol_of(split, options), split.ids, None)
+        evaluation = Evaluation(split.ids, split.dataset.classes, protocol, {})
+        for position in range(len(split)):
+            files |= submission_file("plain", split, position, lookup.to_indices(*prediction_of(position)))
+    for position in pictured(split, scorers):
+        files |= gallery_files(split, position, lookup.to_indices(*prediction_of(position)))
+    return replace(evaluation, attachments=evaluation.attachments | packed(files))
