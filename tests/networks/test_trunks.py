@@ -1,3 +1,5 @@
+from itertools import product
+
 import huggingface_hub
 import pytest
 import timm
@@ -78,7 +80,7 @@ def test_a_narrow_trunk_does_not_ignore_a_file(name):
         ("resnet18.a1_1k", False, r'Did you mean "resnet18\.a1_in1k"'),
         ("narow-vgg", False, 'Did you mean "narrow-vgg"'),
         ("?", False, r"timm\.list_models"),
-        ("test_vit", False, "no convolutional feature maps"),
+        ("swin_tiny_patch4_window7_224", True, "at stride 8 "),
         ("vgg11", True, "at stride 8 "),
     ],
 )
@@ -87,8 +89,14 @@ def test_an_unusable_trunk_is_refused(name, dilated, message):
         build_trunk(name, dilated=dilated, pretrained=False)
 
 
-@pytest.mark.parametrize("dilated", [False, True])
-@pytest.mark.parametrize("name", [TINY, "test_convnext", "test_efficientnet", "narrow-vgg"])
+@pytest.mark.parametrize(
+    ("name", "dilated"),
+    [
+        *product([TINY, "test_convnext", "test_efficientnet", "test_vit", "narrow-vgg"], [False, True]),
+        ("swin_tiny_patch4_window7_224", False),
+        ("hrnet_w18_small", False),
+    ],
+)
 def test_other_families_score_any_size(name, dilated):
     network = PlusNetwork(build_trunk(name, dilated=dilated, pretrained=False), 3, 4, head_norm=False)
     for size, cells in {(1, 1): (1, 1), (95, 66): (12, 9)}.items():
@@ -103,6 +111,7 @@ def test_other_families_score_any_size(name, dilated):
         (TINY, 3, "body.layer3"),
         ("test_convnext", 2, "body.stages_1"),
         ("test_efficientnet", 2, "body.blocks.2"),
+        ("test_vit", 2, "body.model.blocks.3"),
         ("narrow-vgg", 2, "stages.2"),
     ],
 )

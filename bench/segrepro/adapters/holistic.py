@@ -53,16 +53,19 @@ class Plus(TorchAdapter):
     def trunks(self) -> list[nn.Module]:
         return [self.network.trunk]
 
-    def predict(self, images: Tensor) -> Prediction:
-        scores, _ = self._scores_and_features(images)
+    def frozen_features(self, images: Tensor) -> list[Tensor]:
+        return self.network.frozen_maps(self._input(images))
+
+    def predict(self, images: Tensor, features: list[Tensor] | None = None) -> Prediction:
+        scores, _ = self.network(self._input(images), features)
         return Prediction({"main": scores})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        scores, _ = self._scores_and_features(batch.images)
+        scores, _ = self.network(self._input(batch.images), batch.features)
         return {"pixel": pixel_loss(scores, batch)}
 
-    def _scores_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network(self.normalise(warp(images, self._zoomed_size(images))))
+    def _input(self, images: Tensor) -> Tensor:
+        return self.normalise(warp(images, self._zoomed_size(images)))
 
     def _zoomed_size(self, images: Tensor) -> tuple[int, int]:
         height, width = (max(1, round(side * self.zoom)) for side in images.shape[-2:])
@@ -114,35 +117,38 @@ class Holistic(Plus):
                 self.network.trunk.channels[-1], head_channels, classes, norm=head_norm
             )
 
-    def predict(self, images: Tensor) -> Prediction:
+    def predict(self, images: Tensor, features: list[Tensor] | None = None) -> Prediction:
         if self.oracle:
             raise InputError(
                 "This model was built with oracle = true, so it needs each image's true classes. "
                 "Evaluate it on labelled images with --set oracle=true."
             )
-        scores, _, label_logits = self._both_branches(images)
+        scores, _, label_logits = self._both_branches(images, features)
         return Prediction({"main": scores}, label_logits)
 
-    def predict_knowing(self, images: Tensor, present: Tensor) -> Prediction:
-        scores, _ = self._scores_and_features(images)
+    def predict_knowing(
+        self, images: Tensor, present: Tensor, features: list[Tensor] | None = None
+    ) -> Prediction:
+        scores, _ = self.network(self._input(images), features)
         return Prediction({"main": self._filtered(scores, certain_logits(present), images)})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if self.oracle:
             present = classes_in_cells(batch.labels, self.classes, batch.labels.shape[1:])[:, 0, 0]
-            return {"pixel": pixel_loss(self.predict_knowing(batch.images, present).scores["main"], batch)}
-        scores, patches, _ = self._both_branches(batch.images)
+            prediction = self.predict_knowing(batch.images, present, batch.features)
+            return {"pixel": pixel_loss(prediction.scores["main"], batch)}
+        scores, patches, _ = self._both_branches(batch.images, batch.features)
         labels = warp_labels(batch.labels, self._zoomed_size(batch.labels))
         targets = patch_targets(labels, self.classes, self.patch_stride, self.patch_size)
         # Some trunks round their sizes down, and so have no cell for the last few pixels.
         targets = targets[..., : patches.shape[-2], : patches.shape[-1]]
         return {"pixel": pixel_loss(scores, batch), "patch": self.patch_weight * patch_loss(patches, targets)}
 
-    def _both_branches(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _both_branches(self, images: Tensor, features: list[Tensor] | None) -> tuple[Tensor, Tensor, Tensor]:
         """The filtered scores, the classification map and the label logits."""
-        scores, features = self._scores_and_features(images)
+        scores, last_map = self.network(self._input(images), features)
         height, width = (cell_count(side, self.patch_stride) for side in self._zoomed_size(images))
-        patches = self.patch_network(features)[..., :height, :width]
+        patches = self.patch_network(last_map)[..., :height, :width]
         label_logits = patches.amax((2, 3))
         return self._filtered(scores, label_logits, images), patches, label_logits
 

@@ -11,7 +11,7 @@ from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
 from segrepro.networks.mirrored import FC_STRIDE, MirroredVGG
-from segrepro.networks.vgg import FC6_KERNEL, load_imagenet
+from segrepro.networks.vgg import FC6_KERNEL, STAGE_DEPTHS, load_imagenet
 from segrepro.protocols import Batch, Prediction
 
 InputSize = Annotated[int, Field(ge=32, le=4096)]
@@ -39,6 +39,7 @@ class LightDCNN(TorchAdapter):
         heads: Literal[3, 5] = 3,
         input_size: InputSize = 224,
         width: PositiveFloat = 1.0,
+        frozen_stages: Annotated[int, Field(ge=0, le=len(STAGE_DEPTHS))] = 0,
         trunk_path: str = "",
     ) -> None:
         super().__init__()
@@ -57,28 +58,36 @@ class LightDCNN(TorchAdapter):
             load_imagenet(self.network.encoder, self.network.fully_connected, trunk_path)
         if inherit:
             self.network.inherit()
+        self.network.encoder.freeze(frozen_stages)
 
     def trunks(self) -> list[nn.Module]:
         return [part for part in (self.network.encoder, self.network.fully_connected) if part is not None]
 
-    def predict(self, images: Tensor) -> Prediction:
+    def frozen_features(self, images: Tensor) -> list[Tensor]:
+        return self.network.frozen_maps(self._input(images))
+
+    def predict(self, images: Tensor, features: list[Tensor] | None = None) -> Prediction:
         # Every slice reads all the weights again, which is too dear with fully connected layers.
-        if self.training or not images.is_cpu or self.network.fully_connected is not None:
-            return Prediction(self._scores(images))
+        if features or self.training or not images.is_cpu or self.network.fully_connected is not None:
+            return Prediction(self._scores(images, features))
         per_slice = max(1, _CPU_SLICE_VALUES // (self.network.encoder.channels[0] * self.input_size**2))
         slices = [self._scores(part) for part in images.split(per_slice)]
         return Prediction({head: torch.cat([scores[head] for scores in slices]) for head in slices[0]})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {head: pixel_loss(scores, batch) for head, scores in self._scores(batch.images).items()}
+        heads = self._scores(batch.images, batch.features)
+        return {head: pixel_loss(scores, batch) for head, scores in heads.items()}
 
-    def _scores(self, images: Tensor) -> dict[str, Tensor]:
+    def _input(self, images: Tensor) -> Tensor:
+        return self.normalise(warp(images, (self.input_size, self.input_size)))
+
+    def _scores(self, images: Tensor, features: list[Tensor] | None = None) -> dict[str, Tensor]:
         if len(images) == 1 and self._learns_statistics_of_one_cell():
             raise InputError(
                 "Batch normalisation after fc6 cannot train on one image at a time. "
                 "Use --set batch_size=2 or more."
             )
-        return self.network(self.normalise(warp(images, (self.input_size, self.input_size))))
+        return self.network(self._input(images), features)
 
     def _learns_statistics_of_one_cell(self) -> bool:
         return self.input_size <= FC_STRIDE * FC6_KERNEL and any(

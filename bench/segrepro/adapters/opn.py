@@ -40,7 +40,7 @@ class OPN(TorchAdapter):
         super().__init__()
         self.shorter_side, self.longer_side = shorter_side, longer_side
         trunk = VGG16(width, norm=trunk_norm)
-        trunk.stages[:frozen_stages].requires_grad_(False)
+        trunk.freeze(frozen_stages)
         settings = RpnSettings(anchor_sizes, min_proposal_side, max_proposals)
         self.network = ObjectProposalNetwork(trunk, settings, backend)
         self.settings = {"backend": self.network.backend}
@@ -50,11 +50,15 @@ class OPN(TorchAdapter):
     def trunks(self) -> list[nn.Module]:
         return [self.network.trunk]
 
-    def propose(self, images: Tensor) -> list[Tensor]:
+    def frozen_features(self, images: Tensor) -> list[Tensor]:
+        """Of images that are already scaled."""
+        return self.network.frozen_maps(self.normalise(images))
+
+    def propose(self, images: Tensor, features: list[Tensor] | None = None) -> list[Tensor]:
         height, width = images.shape[-2:]
         scale = min(self.shorter_side / min(height, width), self.longer_side / max(height, width))
         size = max(1, round(height * scale)), max(1, round(width * scale))
-        proposals = self.network.propose(self.normalise(warp(images, size)))
+        proposals = self.network.propose(self.normalise(warp(images, size)), features)
         # Dividing first maps the far edge to exactly the image's own.
         return [boxes / _corners(boxes, *size) * _corners(boxes, height, width) for boxes in proposals]
 
@@ -62,7 +66,7 @@ class OPN(TorchAdapter):
         if batch.boxes is None:
             raise ValueError("The OPN trains on Batch.boxes, and this batch has none.")
         boxes = [_visible(own.to(batch.images.device), *batch.images.shape[-2:]) for own in batch.boxes]
-        return self.network.losses(self.normalise(batch.images), boxes)
+        return self.network.losses(self.normalise(batch.images), boxes, batch.features)
 
 
 def _corners(like: Tensor, height: int, width: int) -> Tensor:

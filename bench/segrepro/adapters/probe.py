@@ -26,7 +26,7 @@ class Probe(TorchAdapter):
         *,
         trunk: str = "vit_small_patch14_dinov2.lvd142m",
         trunk_path: str = "",
-        input_size: Side | tuple[Side, Side] = 322,
+        input_size: Side | tuple[Side, Side] = 336,
         layers: tuple[int, ...] = (),
         head_channels: PositiveInt = 128,
     ) -> None:

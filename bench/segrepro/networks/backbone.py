@@ -1,20 +1,20 @@
 """Any timm model as a frozen feature extractor, for inputs of one size."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from segrepro.errors import InputError
-from segrepro.networks.pretrained import check_timm_name, timm_features
+from segrepro.networks.layers import Freezable
+from segrepro.networks.pretrained import TIMM_REFUSALS, check_timm_name, timm_features, timm_outline
 from segrepro.networks.trunks import build_trunk
 
 _PYRAMID_MAPS = 3
 
 
-class FrozenBackbone(nn.Module):
+class FrozenBackbone(Freezable):
     """Gives (N, channels, h, w) maps, finest first, each normalised across its channels.
 
     `size` is rounded to whole cells of the coarsest map. `layers` are indices into the model's blocks or
@@ -34,15 +34,14 @@ class FrozenBackbone(nn.Module):
             self.name, self.input_shape, self.channels = name, size, list(self.body.channels)
         else:
             self._build_from_timm(name, size, layers, pretrained, path)
-        self.requires_grad_(False).eval()
+        self.freeze_layers([self.body])
 
     def _build_from_timm(
         self, name: str, size: tuple[int, int], layers: Sequence[int], pretrained: bool, path: str
     ) -> None:
         check_timm_name(name)
         try:
-            with torch.device("meta"):
-                outline = timm_features(name, pretrained=False, out_indices=(-1,))
+            outline = timm_outline(name)
             strides = [each["reduction"] for each in outline.feature_info.info]
             if any(not -len(strides) <= layer < len(strides) for layer in layers):
                 raise InputError(f'layers: "{name}" has layers 0 to {len(strides) - 1}, not {list(layers)}.')
@@ -56,7 +55,7 @@ class FrozenBackbone(nn.Module):
             if outline.pretrained_cfg.get("fixed_input_size"):
                 options["img_size"] = height, width
             self.body = timm_features(name, pretrained=pretrained, path=path, **options)
-        except (AssertionError, TypeError, RuntimeError, KeyError, AttributeError) as error:
+        except TIMM_REFUSALS as error:
             raise InputError(
                 f'Trunk "{name}": timm gives no feature maps for it at {size[0]}×{size[1]} ({error}). '
                 "Choose another trunk, or the input_size that it was trained at."
@@ -67,9 +66,6 @@ class FrozenBackbone(nn.Module):
         self.input_shape = height, width
         self.channels = [outline.feature_info.info[index]["num_chs"] for index in indices]
         self._blocks = indices if plain else None
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if self._blocks:

@@ -1,11 +1,31 @@
 """Layers that several networks share."""
 
+from collections.abc import Iterable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 _MANY_WEIGHTS = 2**20
 _FEW_CELLS = 512
+
+
+class Freezable(nn.Module):
+    """A network whose frozen layers keep their weights and their normalisation statistics."""
+
+    _frozen: tuple[nn.Module, ...] = ()
+
+    def freeze_layers(self, layers: Iterable[nn.Module]) -> None:
+        self._frozen = tuple(layers)
+        for layer in self._frozen:
+            layer.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._frozen:
+            layer.eval()
+        return self
 
 
 class Convolution(nn.Conv2d):

@@ -1,5 +1,6 @@
 """VGG-16 followed by its mirror image: Light-DCNN (Wang et al., 2.2) and DeconvNet (Noh et al.)."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, cast
 
@@ -16,6 +17,9 @@ STRIDES = (16, 8, 4, 2, 1)
 """Of the decoder's stages, in the order they run."""
 
 FC_STRIDE = 32
+
+Pooling = tuple[Tensor, Sequence[int]]
+"""Where each maximum came from, as flat indices, and the size of the map before pooling."""
 
 
 class MirroredVGG(nn.Module):
@@ -73,13 +77,32 @@ class MirroredVGG(nn.Module):
                 if source.weight.shape == target.weight.shape:
                     target.weight.copy_(source.weight)
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Each head's scores, finest first."""
-        features, poolings = self.encoder.stages[0](images), []
-        for stage in islice(self.encoder.stages, 1, None):
-            features, pooling = _pool(features)
-            poolings.append(pooling)
-            features = stage(features)
+    def frozen_maps(self, images: Tensor) -> list[Tensor]:
+        """The last frozen stage's output. Then, for each earlier pooling that the decoder undoes, which
+        corner of its window each maximum came from: 0 to 3, which float16 holds exactly."""
+        if not self.encoder.frozen_stages:
+            return []
+        features, poolings = self._encode(images, range(self.encoder.frozen_stages))
+        undone = poolings[len(STRIDES) - len(self.decoder) :]
+        return [features, *(indices // width % 2 * 2 + indices % width % 2 for indices, (_, width) in undone)]
+
+    def _encode(self, features: Tensor, stages: range) -> tuple[Tensor, list[Pooling]]:
+        poolings = []
+        for index in stages:
+            if index:
+                features, pooling = _pool(features)
+                poolings.append(pooling)
+            features = self.encoder.stages[index](features)
+        return features, poolings
+
+    def forward(self, images: Tensor, frozen: list[Tensor] | None = None) -> dict[str, Tensor]:
+        """Each head's scores, finest first. `frozen` are the images' `frozen_maps`."""
+        (features, *corners), first = (frozen, self.encoder.frozen_stages) if frozen else ([images], 0)
+        features, later = self._encode(features, range(first, len(STRIDES)))
+        poolings = [
+            _pooling_from(each, [cell_count(side, 2**stage) for side in images.shape[-2:]])
+            for stage, each in enumerate(corners, start=len(STRIDES) - len(self.decoder))
+        ] + later
         if self.fully_connected is not None:
             features, pooling = _pool(features)
             features = _unpool(self.fc_decoder(self.fully_connected(features)), *pooling)
@@ -134,12 +157,18 @@ def _convolutions(layers: nn.Module) -> list[Any]:
     return [layer for layer in layers.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)]
 
 
-def _pool(features: Tensor) -> tuple[Tensor, tuple[Tensor, torch.Size]]:
+def _pool(features: Tensor) -> tuple[Tensor, Pooling]:
     pooled, indices = F.max_pool2d(features, 2, ceil_mode=True, return_indices=True)
     return pooled, (indices, features.shape[-2:])
 
 
-def _unpool(features: Tensor, indices: Tensor, size: torch.Size) -> Tensor:
+def _pooling_from(corners: Tensor, size: Sequence[int]) -> Pooling:
+    rows, columns = (2 * torch.arange(count, device=corners.device) for count in corners.shape[-2:])
+    corners = corners.long()
+    return (rows[:, None] + corners // 2) * size[1] + columns + corners % 2, size
+
+
+def _unpool(features: Tensor, indices: Tensor, size: Sequence[int]) -> Tensor:
     # The CPU's autocast would copy to float32 and back, for an operation that only moves values.
     with torch.autocast("cpu", enabled=False):
         unpooled = F.max_unpool2d(features, indices, [2, 2], output_size=list(size))

@@ -28,21 +28,30 @@ class ObjectProposalNetwork(nn.Module):
         self.rpn = _backend_class(backend)(self.head.forward, settings)
 
     @torch.no_grad()
-    def propose(self, images: Tensor) -> list[Tensor]:
-        features = self._features(images)
+    def propose(self, images: Tensor, frozen: list[Tensor] | None = None) -> list[Tensor]:
+        features = self._features(images, frozen)
         with _float32(features):
             return self.rpn.propose(features, tuple(images.shape[-2:]))
 
-    def losses(self, images: Tensor, boxes: list[Tensor]) -> dict[str, Tensor]:
-        features = self._features(images)
+    def losses(
+        self, images: Tensor, boxes: list[Tensor], frozen: list[Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        features = self._features(images, frozen)
         with _float32(features):
             return self.rpn.losses(features, tuple(images.shape[-2:]), boxes)
 
-    def _features(self, images: Tensor) -> Tensor:
-        features = images
-        for index, stage in enumerate(self.trunk.stages):
-            features = stage(halve(features) if index else features)
-        return features.float()
+    def frozen_maps(self, images: Tensor) -> list[Tensor]:
+        count = self.trunk.frozen_stages
+        return [self._stages(images, range(count))] if count else []
+
+    def _features(self, images: Tensor, frozen: list[Tensor] | None) -> Tensor:
+        start, first = (frozen[0], self.trunk.frozen_stages) if frozen else (images, 0)
+        return self._stages(start, range(first, len(self.trunk.stages))).float()
+
+    def _stages(self, features: Tensor, indices: range) -> Tensor:
+        for index in indices:
+            features = self.trunk.stages[index](halve(features) if index else features)
+        return features
 
 
 def _float32(features: Tensor) -> torch.autocast:

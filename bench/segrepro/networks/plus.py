@@ -32,8 +32,11 @@ class PlusNetwork(nn.Module):
             Classifier(inputs, head_channels, classes, norm=head_norm) for inputs in trunk.channels
         )
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores at stride 8, and the trunk's last map."""
-        maps = self.trunk(pad_small(images))
+    def frozen_maps(self, images: Tensor) -> list[Tensor]:
+        return self.trunk.frozen_maps(pad_small(images))
+
+    def forward(self, images: Tensor, frozen: list[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """The scores at stride 8, and the trunk's last map. `frozen` are the images' `frozen_maps`."""
+        maps = self.trunk.finish(frozen) if frozen else self.trunk(pad_small(images))
         scores = fuse([head(features) for head, features in zip(self.heads, maps, strict=True)])
         return span_image(scores, images.shape[-2:], self.trunk.strides[0]), maps[-1]

@@ -13,6 +13,9 @@ from torch import Tensor, nn
 
 from segrepro.errors import InputError, unknown_name
 
+TIMM_REFUSALS = (AssertionError, TypeError, RuntimeError, KeyError, AttributeError)
+"""How timm's models say that they cannot be built with some options."""
+
 _HUB_FILE = "model.safetensors"
 
 
@@ -52,6 +55,12 @@ def timm_features(name: str, *, pretrained: bool, path: str = "", **options: Any
         if weight.dim() > 1 and twin.any() and torch.equal(weight, twin):
             raise unfit(file, name, f"it has no {layer}")
     return model
+
+
+def timm_outline(name: str, **options: Any) -> Any:
+    """A feature extractor with no weights, which is quick to build and lists the model's maps."""
+    with torch.device("meta"):
+        return timm_features(name, pretrained=False, out_indices=(-1,), **options)
 
 
 def read_weights(file: Path, name: str) -> dict[str, Tensor]:

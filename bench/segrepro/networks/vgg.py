@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segrepro.networks.layers import Convolution
+from segrepro.networks.layers import Convolution, Freezable
 from segrepro.networks.pretrained import read_weights, refuse_weights_for_narrow, unfit, weights_file
 
 WEIGHTS = "vgg16.tv_in1k"
@@ -29,7 +29,7 @@ def halve(features: Tensor) -> Tensor:
     return F.max_pool2d(features, 2, ceil_mode=True)
 
 
-class VGG16(nn.Module):
+class VGG16(Freezable):
     """conv1_1 to conv5_3, as five `stages` with no pooling: the caller pools between them.
 
     `width` scales every layer's channels; any width but 1 trains from scratch. `norm` puts batch
@@ -41,6 +41,7 @@ class VGG16(nn.Module):
     ) -> None:
         super().__init__()
         self.width = width
+        self.frozen_stages = 0
         self.channels = tuple(narrowed(channels, width) for channels in STAGE_CHANNELS)
         self.stages = nn.ModuleList()
         for channels, depth, dilation in zip(
@@ -51,6 +52,10 @@ class VGG16(nn.Module):
                 stage.extend(_layer(in_channels, channels, 3, norm=norm, dilation=dilation))
                 in_channels = channels
             self.stages.append(stage)
+
+    def freeze(self, stages: int) -> None:
+        self.frozen_stages = stages
+        self.freeze_layers(self.stages[:stages])
 
     def convolutions(self) -> list[nn.Conv2d]:
         return list(_convolutions(self))
