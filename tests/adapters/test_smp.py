@@ -86,6 +86,18 @@ def test_the_encoder_starts_from_a_classifiers_weights(tmp_path):
     assert all(torch.equal(t, state[name]) for name, t in adapter.network.encoder.model.state_dict().items())
 
 
+def test_dpt_starts_from_a_whole_vit(tmp_path):
+    state = timm.create_model("test_vit").state_dict()
+    save_file(state, tmp_path / "w.safetensors")
+    settings = {
+        "architecture": "dpt",
+        "encoder": "tu-test_vit",
+        "trunk_path": str(tmp_path / "w.safetensors"),
+    }
+    loaded = built("smp-unet", imagenet=True, **settings).network.encoder.model.state_dict()
+    assert all(torch.equal(tensor, loaded[name]) for name, tensor in state.items())
+
+
 def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
     def offline(*_, **__):
         raise OSError("no network")

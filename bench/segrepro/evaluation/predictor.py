@@ -18,6 +18,7 @@ from segrepro.evaluation.batches import Sample, stacked_features
 from segrepro.evaluation.tta import View, log_of, over_views
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
+from segrepro.progress import say
 from segrepro.protocols import OracleSegmenter, Prediction, RegionSegmenter, Segmenter
 from segrepro.readers.io.decode import check_size
 
@@ -44,16 +45,32 @@ def evaluating(model: object, hardware: Hardware) -> Iterator[None]:
 
 
 def check_class_names(model: object, classes: Sequence[str]) -> None:
-    """Refuse weights that were trained for other classes. Case, spaces and punctuation may differ."""
-    names = getattr(model, "class_names", None)
-    for index, (own, wanted) in enumerate(zip_longest(names, classes) if names else ()):
-        if own is None or wanted is None or _spelling(own) != _spelling(wanted):
-            own, wanted = ("missing" if name is None else f'"{name}"' for name in (own, wanted))
-            raise InputError(
-                f"The model's {len(names or ())} classes are not the dataset's {len(classes)}: "
-                f"class {index} is {own} in the model and {wanted} in the dataset. "
-                "Use the dataset that it was trained on, or correct the class list."
-            )
+    """Refuse weights that were trained for other classes, or for the same in another order.
+
+    Case, spaces and punctuation may differ, and a name may be a list of synonyms. Long lists, such as
+    ADE20K's, circulate in several wordings, so one name in ten may differ if it names no other class.
+    """
+    names = getattr(model, "class_names", None) or classes
+    pairs = enumerate(zip_longest(names, classes, fillvalue=""))
+    differing = [(index, own, wanted) for index, (own, wanted) in pairs if not _same_class(own, wanted)]
+    owned, listed = set(map(_spelling, names)), set(map(_spelling, classes))
+    moved = [each for each in differing if _spelling(each[1]) in listed or _spelling(each[2]) in owned]
+    if not differing:
+        return
+    index, own, wanted = (moved or differing)[0]
+    own, wanted = (f'"{name}"' if name else "missing" for name in (own, wanted))
+    example = f"class {index} is {own} in the model and {wanted} in the dataset"
+    if moved or len(names) != len(classes) or len(differing) > len(classes) // 10:
+        raise InputError(
+            f"The model's {len(names)} classes are not the dataset's {len(classes)}: {example}. "
+            "Use the dataset that it was trained on, or correct the class list or the model's class_names."
+        )
+    say(f"Taking {len(differing)} of {len(classes)} class names as other words for the same: {example}.")
+
+
+def _same_class(own: str, wanted: str) -> bool:
+    synonyms = [{_spelling(name), *map(_spelling, re.split("[,;]", name))} for name in (own, wanted)]
+    return bool(set.intersection(*synonyms) - {""}) or own == wanted
 
 
 def _spelling(name: str) -> str:
