@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from statistics import NormalDist, stdev
+from statistics import NormalDist
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Effect:
 
     @cached_property
     def _seed_variance(self) -> float:
-        return stdev(self.seeds) ** 2 / len(self.seeds) if len(self.seeds) > 1 else 0.0
+        return float(np.var(self.seeds, ddof=1)) / len(self.seeds) if len(set(self.seeds)) > 1 else 0.0
 
     def _tail(self, distance: float, margin: float) -> float:
         """The chance of an error beyond `distance`."""

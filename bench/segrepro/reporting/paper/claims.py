@@ -115,7 +115,7 @@ def decide(claims: Sequence[Sequence[Comparison]]) -> list[tuple[Finding, Compar
     decisions: list[tuple[Finding, Comparison]] = []
     for index, claim in enumerate(claims):
         p_in_favour, p_against = corrected.get(index, (1.0, 1.0))
-        worst = min(claim, key=lambda each: each.effect.interval[0] if each.effect else float("inf"))
+        worst = min(claim, key=_low_end) if len(claim) > 1 else claim[0]
         if p_in_favour <= TAIL:
             decisions.append(("seen in a proxy" if any(each.proxy for each in claim) else "supported", worst))
         elif p_against <= TAIL:
@@ -134,6 +134,10 @@ def shown_interval(comparison: Comparison) -> str:
     """Empty for a count, which has none."""
     low, high = comparison.effect.interval if comparison.effect else (0, 0)
     return f"{shown_effect(comparison, low)} to {shown_effect(comparison, high)}" if low < high else ""
+
+
+def _low_end(comparison: Comparison) -> float:
+    return comparison.effect.interval[0] if comparison.effect else float("inf")
 
 
 def _p_in_favour(comparison: Comparison) -> float:
