@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -38,7 +38,7 @@ class Plus(TorchAdapter):
         dilated: bool = False,
         trunk: str = "resnet152",
         trunk_path: str = "",
-        head_channels: PositiveInt = 512,
+        head_channels: NonNegativeInt = 512,
         head_norm: bool = False,
         frozen_stages: Annotated[int, Field(ge=0, le=STAGES)] = 0,
         zoom: Annotated[float, Field(gt=0, le=MOST_ZOOM)] = 1.0,

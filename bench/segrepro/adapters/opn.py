@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from segrepro.adapters.base import TorchAdapter
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.resize import warp
+from segrepro.metrics.recall import best_anchor_iou
 from segrepro.networks.opn import Backend, ObjectProposalNetwork
-from segrepro.networks.rpn import RpnSettings
+from segrepro.networks.rpn import ASPECT_RATIOS, STRIDE, RpnSettings
 from segrepro.networks.vgg import STAGE_DEPTHS, VGG16, load_imagenet
 from segrepro.protocols import Batch
 
@@ -17,7 +18,8 @@ from segrepro.protocols import Batch
 class OPN(TorchAdapter):
     """`propose` scales an image to `shorter_side`, within `longer_side`; `losses` takes a batch as it is.
 
-    `anchor_sizes` and `min_proposal_side` are in pixels of the scaled image.
+    `anchor_sizes` and `min_proposal_side` are in pixels of the scaled image. Training leaves out the boxes
+    that no anchor overlaps by `min_anchor_iou`, whose best anchor would otherwise count as a positive.
     """
 
     @checked
@@ -31,6 +33,7 @@ class OPN(TorchAdapter):
         longer_side: PositiveInt = 1000,
         anchor_sizes: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (128, 256, 512),
         min_proposal_side: NonNegativeFloat = 16,
+        min_anchor_iou: Annotated[float, Field(ge=0, le=1)] = 0.0,
         max_proposals: Annotated[int, Field(ge=1, le=2000)] = 300,
         frozen_stages: Annotated[int, Field(ge=0, le=len(STAGE_DEPTHS))] = 2,
         width: PositiveFloat = 1.0,
@@ -39,6 +42,7 @@ class OPN(TorchAdapter):
     ) -> None:
         super().__init__()
         self.shorter_side, self.longer_side = shorter_side, longer_side
+        self.anchor_sizes, self.min_anchor_iou = anchor_sizes, min_anchor_iou
         trunk = VGG16(width, norm=trunk_norm)
         trunk.freeze(frozen_stages)
         settings = RpnSettings(anchor_sizes, min_proposal_side, max_proposals)
@@ -66,7 +70,13 @@ class OPN(TorchAdapter):
         if batch.boxes is None:
             raise ValueError("The OPN trains on Batch.boxes, and this batch has none.")
         boxes = [_visible(own.to(batch.images.device), *batch.images.shape[-2:]) for own in batch.boxes]
+        if self.min_anchor_iou:
+            boxes = [self._matchable(own) for own in boxes]
         return self.network.losses(self.normalise(batch.images), boxes, batch.features)
+
+    def _matchable(self, boxes: Tensor) -> Tensor:
+        overlaps = best_anchor_iou(boxes.cpu().numpy(), self.anchor_sizes, ASPECT_RATIOS, STRIDE)
+        return boxes[(overlaps >= self.min_anchor_iou).nonzero()[0].tolist()]
 
 
 def _corners(like: Tensor, height: int, width: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Recall of object proposals: the share of objects that an image's best boxes overlap well."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,6 +17,19 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     shared = _area(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
     union = _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - shared
     return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
+def best_anchor_iou(
+    boxes: np.ndarray, sizes: Sequence[float], ratios: Sequence[float], stride: int
+) -> np.ndarray:
+    """(M,) how well the best anchor overlaps each box. Anchors are centred on a grid's cells."""
+    corners = np.asarray(boxes, np.float64).reshape(-1, 1, 2, 2)
+    sides = corners[:, :, 1] - corners[:, :, 0]
+    anchors = np.array([(size / ratio**0.5, size * ratio**0.5) for size in sizes for ratio in ratios])
+    # Of each shape, the anchor whose centre is nearest overlaps most.
+    offsets = abs(corners.mean(axis=2) % stride - stride / 2)
+    shared = np.minimum(np.minimum(sides, anchors), (sides + anchors) / 2 - offsets).clip(min=0).prod(axis=-1)
+    return np.asarray((shared / (sides.prod(axis=-1) + anchors.prod(axis=-1) - shared)).max(axis=1))
 
 
 def count_found(proposals: np.ndarray, objects: np.ndarray, most: int) -> np.ndarray:

@@ -54,7 +54,8 @@ def patch_targets(labels: Tensor, classes: int, stride: int, patch_size: int) ->
     """(N, C, h, w) booleans: whether the patch around each cell holds a pixel of each class.
 
     A patch is a whole number of cells. It slides inward at the top and left, and is cut at the bottom
-    and right, as in the authors' Caffe layer.
+    and right, like the `LabelContextAggregator` layer in the first author's Caffe fork
+    (github.com/Hexiang-Hu/caffe). No network definition was released, so the paper may not have used it.
     """
     window = max(1, round(patch_size / stride))
     held = classes_in_cells(labels, classes, (stride, stride))

@@ -11,15 +11,15 @@ class Classifier(nn.Sequential):
     """The non-linear pixel classifier. The patch network has the same three layers.
 
     `norm` adds batch normalisation, without which AdamW's first steps switch off most units for good.
+    With no hidden `channels`, it is FCN's linear classifier.
     """
 
     def __init__(self, in_channels: int, channels: int, classes: int, *, norm: bool) -> None:
-        super().__init__(
-            Convolution(in_channels, channels, 3, padding=2, dilation=2),
-            *([nn.BatchNorm2d(channels)] if norm else []),
-            nn.ReLU(inplace=True),
-            Scorer(channels, classes),
-        )
+        super().__init__()
+        if channels:
+            self.append(Convolution(in_channels, channels, 3, padding=2, dilation=2))
+            self.extend([*([nn.BatchNorm2d(channels)] if norm else []), nn.ReLU(inplace=True)])
+        self.append(Scorer(channels or in_channels, classes))
 
 
 class PlusNetwork(nn.Module):

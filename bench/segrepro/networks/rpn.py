@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+SHORTER_SIDE, LONGER_SIDE = 600, 1000
+ANCHOR_SIZES = (128, 256, 512)
 STRIDE = 16
 ASPECT_RATIOS = (0.5, 1.0, 2.0)
 """Height over width."""
