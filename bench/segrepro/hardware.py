@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from segrepro.cards import Card, cards, driver_fault, mixed_precision
 from segrepro.errors import InputError, unknown_name
@@ -135,6 +135,13 @@ class Hardware:
             finally:
                 with suppress(RuntimeError):  # a broken context has already raised the error to report
                     self.release_memory()
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on `device`. A copy to CUDA waits for the GPU unless it comes from pinned memory."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def _drop_tensors(error: BaseException | None) -> None:

@@ -1,8 +1,9 @@
 """Running out of memory: recognise it, make room and try again, or name the setting to change."""
 
 import gc
+import math
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from segrepro.errors import SegreproError
 from segrepro.hardware import Hardware
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Remedy = Callable[[], bool]
 """Lowers the memory that the next attempt needs. False if it has nothing more to give."""
 
@@ -44,13 +46,39 @@ def making_room(attempt: Callable[[], T], *remedies: Remedy) -> T:
                 raise
 
 
+class Halving:
+    """Works on batches whole until one runs out of memory, then in halves, then in quarters."""
+
+    def __init__(self) -> None:
+        self._parts = 1
+
+    def map(self, work: Callable[[Sequence[Item]], T], batch: Sequence[Item]) -> Iterator[T]:
+        """The result of each part. `work` must change nothing when it fails."""
+        left = batch
+
+        def part() -> Sequence[Item]:
+            return left[: math.ceil(len(batch) / self._parts)]
+
+        def halve() -> bool:
+            divisible = len(part()) > 1
+            self._parts *= 1 + divisible
+            return divisible
+
+        while left:
+            yield making_room(lambda: work(part()), halve)
+            left = left[len(part()) :]
+
+
 @contextmanager
-def advising(hardware: Hardware, task: str, advice: str) -> Iterator[None]:
-    """Turn torch's error into one that says what did not fit, and what to change."""
+def advising(hardware: Hardware, task: str, advice: str, *, overrule: bool = False) -> Iterator[None]:
+    """Turn torch's error into one that says what did not fit, and what to change.
+
+    Of several, the innermost speaks, unless an outer one is to `overrule` it.
+    """
     try:
         yield
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
+    except (RuntimeError, OutOfMemoryError) as error:
+        if not is_out_of_memory(error) or (isinstance(error, OutOfMemoryError) and not overrule):
             raise
         if hardware.precision == "float32" != Hardware.choose(hardware.device).precision:
             advice += " --set precision=auto needs about half the memory of float32."

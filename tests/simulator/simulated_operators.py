@@ -61,6 +61,9 @@ class _Launching:
         return outputs
 
     def launch(self, keys, args, kwargs):
+        if self.name == "pow" and not isinstance(args[0], Tensor):  # Python cannot be given its wrapped base.
+            base = args[1].new_full((), args[0], dtype=torch.result_type(*args))
+            return torch.pow(base, args[1], **kwargs)
         return self.real.call_boxed(keys, *self._with_tensors(args), **kwargs)
 
     def compute(self, seed, args, kwargs, outputs):

@@ -50,12 +50,14 @@ def graphs(soon, monkeypatch):
     return found
 
 
+def square_batch(side, device="cpu"):
+    batch = random_batch("fcn-plus", (side, side))
+    return Batch(batch.images.to(device), batch.labels.clamp(max=2).to(device))
+
+
 def trained(model, sides, steps=1000, recipe=RECIPE, hardware=CPU):
-    learner, losses = Trainer(model, recipe, hardware, steps), []
-    for step, side in enumerate(sides):
-        batch = random_batch("fcn-plus", (side, side))
-        batch = Batch(batch.images.to(hardware.device), batch.labels.clamp(max=2).to(hardware.device))
-        losses.append(learner.step(batch, step))
+    learner = Trainer(model, recipe, hardware, steps)
+    losses = [learner.step(square_batch(side, hardware.device), step) for step, side in enumerate(sides)]
     return torch.stack(losses), learner.state()
 
 
@@ -83,6 +85,22 @@ def test_compiling_changes_nothing_and_leaves_new_shapes_eager(graphs):
     assert len(graphs) == 4
 
 
+def test_photographs_of_many_sizes_are_padded_to_a_few():
+    photos = [(375, 500)] * 5 + [(333, 500), (334, 500), (500, 375), (500, 333), (281, 500)]
+    scales = (0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3)
+    seen = Counter((round(h * scale), round(w * scale)) for h, w in photos for scale in scales)
+    assert not compiled.shapes_worth_compiling(seen, 300_000)
+    shapes = compiled.shapes_to_pad_to(seen, 300_000)
+    held = [
+        (h, w)
+        for h, w in seen.elements()
+        if any(h <= y and w <= x and y * x <= 1.5 * h * w for y, x in shapes)
+    ]
+    assert len(shapes) <= 8
+    assert len(held) >= 0.8 * seen.total()
+    assert not compiled.shapes_to_pad_to(seen, 10_000)
+
+
 class Proposing(Small):
     def propose(self, images):
         return []
@@ -103,9 +121,11 @@ def test_a_failed_compilation_costs_only_a_notice(graphs, monkeypatch, capsys, b
 
     compilers = {"fw_compiler": lambda graph, _inputs: make_boxed_func(graph.forward), broken: fail}
     monkeypatch.setattr(compiled, "_OPTIONS", {"backend": aot_autograd(**compilers)})
-    frozen = RECIPE.model_copy(update={"freeze_norm": True, "weight_average": 0.0})
-    expected = trained(seeded(), [8] * 4, steps=9, recipe=frozen)
-    torch.testing.assert_close(trained(seeded(), [8] * 4, recipe=frozen), expected, rtol=0, atol=0)
+    recipe = RECIPE.model_copy(update={"weight_average": 0.0})
+    expected, found = (trained(seeded(), [8] * 4, steps, recipe) for steps in (9, 1000))
+    for _, state in (expected, found):
+        del state["model/trunk.1.num_batches_tracked"]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert capsys.readouterr().err.count("Training goes on without it") == 1
 
 
@@ -114,7 +134,8 @@ def test_cudnn_autotunes_only_while_shapes_repeat():
         compiler, seen = compiled.Compiler(None, steps), []
         for step, side in enumerate(sides):
             batch = random_batch("fcn-plus", (side, side))
-            compiler.run(batch, step, lambda _: seen.append(torch.backends.cudnn.benchmark))
+            compiler.watch(batch, step)
+            compiler.run(batch, lambda *_: seen.append(torch.backends.cudnn.benchmark))
         return seen
 
     assert flags([4, 5] * 6, 1000) == [True] * 12

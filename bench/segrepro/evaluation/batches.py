@@ -1,20 +1,24 @@
 """Reads a split in the background, and gathers images of one size into batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from segrepro.catalog.definitions import EvaluationOptions
-from segrepro.hardware import Hardware
+from segrepro.hardware import Hardware, upload
+from segrepro.out_of_memory import Halving, advising
 from segrepro.readers.io.prefetch import in_threads, one_ahead
+
+T = TypeVar("T")
 
 _LARGEST_BLOCK = 32
 _FEWEST_BLOCKS = 8
-_BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**22}
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**22
 _CLASSES_AT_FULL_BATCH = 256
 _WAITING_PIXELS = 2**23
 
@@ -33,10 +37,10 @@ class Sample:
         return self.image.shape[0], self.image.shape[1]
 
 
-def stacked_features(images: Sequence[Sequence[np.ndarray]], device: torch.device) -> list[Tensor]:
+def stacked_features(images: Sequence[Sequence[np.ndarray | Tensor]], device: torch.device) -> list[Tensor]:
     """Each image's cached (h, w, channels) maps as the batch's (N, channels, h, w) float32 maps."""
-    stacks = (torch.from_numpy(np.stack(maps)) for maps in zip(*images, strict=True))
-    return [stack.to(device).float().permute(0, 3, 1, 2) for stack in stacks]
+    uploaded = ([upload(torch.as_tensor(each), device) for each in maps] for maps in images)
+    return [torch.stack(maps).float().permute(0, 3, 1, 2) for maps in zip(*uploaded, strict=True)]
 
 
 def block_size(images: int) -> int:
@@ -57,7 +61,7 @@ def shard_positions(images: int, rank: int, world: int) -> list[int]:
 def batch_pixels(classes: int, options: EvaluationOptions, hardware: Hardware) -> float:
     """How many pixels a batch may hold, allowing for a model that scores every one of them."""
     growth = max(options.test_scales) ** 2 * max(1, classes / _CLASSES_AT_FULL_BATCH)
-    return _BATCH_PIXELS[hardware.device.type] / growth
+    return (_GPU_BATCH_PIXELS if hardware.is_gpu else _CPU_BATCH_PIXELS) / growth
 
 
 def batches(
@@ -66,10 +70,21 @@ def batches(
     block: int,
     pixels: float,
     warp: tuple[int, int] | None,
-) -> Iterator[list[Sample]]:
+) -> Generator[list[Sample], None, None]:
     """Every sample once. Those in a batch have one size, or will have once they are warped."""
     blocks = groupby(in_threads(read, positions), lambda sample: sample.position // block)
-    return one_ahead(batch for _, samples in blocks for batch in _by_size(samples, pixels, warp))
+    yield from one_ahead(batch for _, samples in blocks for batch in _by_size(samples, pixels, warp))
+
+
+def within_memory(
+    work: Callable[[Sequence[Sample]], T], batches: Iterable[list[Sample]], hardware: Hardware
+) -> Iterator[T]:
+    """The result of `work` on each batch, or on each of its parts once a whole one has not fitted."""
+    halving = Halving()
+    advice = "Label it in parts with --set window=512, or at a smaller size with --set 'warp=[HEIGHT,WIDTH]'."
+    for batch in batches:
+        with advising(hardware, "one image of {1}×{0} pixels".format(*batch[0].size), advice):
+            yield from halving.map(work, batch)
 
 
 def _by_size(

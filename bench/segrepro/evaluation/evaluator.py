@@ -1,6 +1,8 @@
 """The one evaluator: a model and a split in, per-image counts out."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,14 @@ import torch
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
-from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size, shard_positions
+from segrepro.evaluation.batches import (
+    Sample,
+    batch_pixels,
+    batches,
+    block_size,
+    shard_positions,
+    within_memory,
+)
 from segrepro.evaluation.exhibits import attachment_names
 from segrepro.evaluation.pairs import present_in
 from segrepro.evaluation.predictor import Predictor, check_class_names, evaluating
@@ -83,17 +92,18 @@ def evaluate_shard(
         maps = features.read(features.positions[split.ids[position]]) if features else None
         return Sample(position, split.ids[position], split.image(position), truth, boxes, maps)
 
-    def finished() -> Iterable[Sample]:
-        pixels = batch_pixels(classes, options, hardware)
-        for batch in batches(read, positions, block_size(len(split)), pixels, options.warp):
-            known = (np.ascontiguousarray(sample.truth) for sample in batch if sample.truth is not None)
-            truths = [torch.tensor(truth, device=hardware.device) for truth in known]
-            present = present_in(truths, classes) if informed else None
-            scoring.add(predictor(batch, present), truths, present)
-            yield from batch
+    def score(batch: Sequence[Sample]) -> Sequence[Sample]:
+        known = (np.ascontiguousarray(sample.truth) for sample in batch if sample.truth is not None)
+        truths = [torch.tensor(truth, device=hardware.device) for truth in known]
+        present = present_in(truths, classes) if informed else None
+        scoring.add(predictor(batch, present), truths, present)
+        return batch
 
-    with evaluating(model, hardware):
-        for _ in track(finished(), f"Evaluating on {split.dataset.name}", len(positions)):
+    pixels = batch_pixels(classes, options, hardware)
+    whole = batches(read, positions, block_size(len(split)), pixels, options.warp)
+    with evaluating(model, hardware), closing(whole):
+        finished = chain.from_iterable(within_memory(score, whole, hardware))
+        for _ in track(finished, f"Evaluating on {split.dataset.name}", len(positions)):
             pass
     return scoring.shard
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
-from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size
+from segrepro.evaluation.batches import Sample, batch_pixels, batches, block_size, within_memory
 from segrepro.evaluation.predictor import Predictor, evaluating
 from segrepro.hardware import Hardware
 from segrepro.outputs import Outputs
@@ -51,13 +51,17 @@ def predict_images(
     def read(position: int) -> Sample:
         return Sample(position, str(photos[position]), read_image(photos[position]))
 
+    def label(batch: Sequence[Sample]) -> list[tuple[Sample, np.ndarray]]:
+        scored = predictor(batch)
+        return list(
+            zip(batch, [labels.cpu().numpy() for labels in scored.labels(scored.scores)], strict=True)
+        )
+
     def labelled() -> Iterator[tuple[Sample, np.ndarray]]:
         pixels = batch_pixels(len(colours), options, hardware)
-        for batch in batches(read, range(len(photos)), block_size(len(photos)), pixels, options.warp):
-            scored = predictor(batch)
-            yield from zip(
-                batch, [labels.cpu().numpy() for labels in scored.labels(scored.scores)], strict=True
-            )
+        whole = batches(read, range(len(photos)), block_size(len(photos)), pixels, options.warp)
+        with closing(whole):
+            yield from chain.from_iterable(within_memory(label, whole, hardware))
 
     def write(finished: tuple[Sample, np.ndarray]) -> None:
         sample, labels = finished

@@ -1,6 +1,7 @@
 """What each scorer keeps from the one forward pass. None of them calls the model."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +13,7 @@ from segrepro.evaluation.exhibits import gallery_files, pictured, submission_fil
 from segrepro.evaluation.pairs import pairs_of
 from segrepro.evaluation.predictor import Scored
 from segrepro.evaluation.shards import Shard
-from segrepro.metrics.counts import Tally
+from segrepro.metrics.counts import Pairs, Tally
 from segrepro.readers.split import Split
 from segrepro.scoring.extras import Extras
 from segrepro.scoring.protocol import protocol_of
@@ -36,17 +37,23 @@ class Scorers:
         self._removals = label_sweep.removals(split.ids) if "sweep" in self.names else np.empty(0)
 
     def add(self, scored: Scored, truths: Sequence[Tensor], present: Tensor | None) -> None:
-        """Score one batch. `present` is the truth's (N, C) classes, which truth-filter and sweep need."""
-        positions = [sample.position for sample in scored.samples]
-        self.shard.positions += positions
-        if scored.label_logits is not None:
-            rows = scored.label_logits.float().cpu().numpy().copy()
-            self.shard.label_logits.update(zip(positions, rows, strict=True))
-        for name in self.names:
-            if name == "sweep" and present is not None:
-                self._sweep(scored, truths, present.cpu().numpy())
-            elif name != "gallery":
-                self._keep(name, scored, truths, self._labels(name, scored, present))
+        """Score one batch. `present` is the truth's (N, C) classes, which truth-filter and sweep need.
+
+        Nothing is kept until the device has done all its work, so a batch that does not fit can be halved.
+        """
+        shard, positions = self.shard, [sample.position for sample in scored.samples]
+        names = [name for name in self.names if name not in ("sweep", "gallery")]
+        maps = {name: self._labels(name, scored, present) for name in names}
+        pairs = {name: pairs_of(truths, maps[name], len(shard.classes)) if truths else [] for name in names}
+        rows = None if scored.label_logits is None else scored.label_logits.float().cpu().numpy().copy()
+        if "sweep" in self.names and present is not None:
+            earlier = 0 if shard.sweep_counts is None else shard.sweep_counts
+            shard.sweep_counts = self._swept(scored, truths, present.cpu().numpy()) + earlier
+        shard.positions += positions
+        if rows is not None:
+            shard.label_logits.update(zip(positions, rows, strict=True))
+        for name in names:
+            self._keep(name, scored, maps[name], pairs[name])
 
     def _labels(self, name: str, scored: Scored, present: Tensor | None) -> list[Tensor]:
         if name.startswith(HEAD):
@@ -55,12 +62,10 @@ class Scorers:
             return scored.labels(scored.refined(scored.scores))
         return scored.labels(scored.scores, present if name == "truth-filter" else None)
 
-    def _keep(self, name: str, scored: Scored, truths: Sequence[Tensor], maps: list[Tensor]) -> None:
+    def _keep(self, name: str, scored: Scored, maps: list[Tensor], pairs: list[Pairs]) -> None:
         shard, classes = self.shard, len(self.shard.classes)
-        for sample, pairs in zip(
-            scored.samples, pairs_of(truths, maps, classes) if truths else (), strict=False
-        ):
-            shard.tally.add(sample.position, pairs, name)
+        for sample, own in zip(scored.samples, pairs, strict=False):
+            shard.tally.add(sample.position, own, name)
         for sample, labels in zip(scored.samples, maps, strict=True):
             position, truth = sample.position, sample.truth
             if truth is None:
@@ -70,10 +75,11 @@ class Scorers:
             if name == "plain" and position in self._pictured:
                 shard.files |= gallery_files(self._split, position, labels.cpu().numpy())
 
-    def _sweep(self, scored: Scored, truths: Sequence[Tensor], present: np.ndarray) -> None:
-        for index, sample in enumerate(scored.samples):
-            grid = label_sweep.image_grid(scored, index, truths[index], present[index])
-            earlier = self.shard.sweep_counts
-            self.shard.sweep_counts = grid[self._removals[sample.position]] + (
-                0 if earlier is None else earlier
-            )
+    def _swept(self, scored: Scored, truths: Sequence[Tensor], present: np.ndarray) -> np.ndarray:
+        grids = (
+            label_sweep.image_grid(scored, index, truths[index], present[index])[
+                self._removals[sample.position]
+            ]
+            for index, sample in enumerate(scored.samples)
+        )
+        return reduce(np.add, grids)

@@ -234,8 +234,6 @@ class _Measurement:
             self._notes.append("It has no training step of its own.")
         elif not any(parameter.requires_grad for parameter in self._model.parameters()):
             self._notes.append("It has no parameter to train.")
-        elif self._case.precision == "float16":
-            self._notes.append("Training is not timed in float16, which the harness never trains in.")
         elif not work.split.labelled:
             self._notes.append("Training is not timed, because the images have no labels.")
         else:

@@ -1,6 +1,10 @@
 """Turns draws into augmented batches on the training device."""
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,19 +12,29 @@ from torch import Tensor
 
 from segrepro.adapters.support.resize import warp, warp_labels
 from segrepro.evaluation.batches import stacked_features
+from segrepro.hardware import upload
+from segrepro.out_of_memory import making_room
+from segrepro.progress import say
 from segrepro.protocols import VOID, Batch
 from segrepro.readers.io.prefetch import in_threads
 from segrepro.store.features import FeatureCache
 from segrepro.training.decoded import Decoded
 from segrepro.training.sampling import Draw, Sampler
 
-_PADDING = 116  # near the mean of photographs, so padding normalises to about zero
+PADDING = 116  # near the mean of photographs, so padding normalises to about zero
+
 _BACKGROUND = 0
-_RESIDENT_SHARE = 0.3  # of the GPU's free memory; the network needs the rest
+# Of the GPU's free memory. The network needs the rest, and a head on cached features needs little.
+_RESIDENT_SHARE, _RESIDENT_SHARE_WITH_FEATURES = 0.3, 0.7
 _UPLOAD_BYTES = 2**28
 
-_Pixels = tuple[int, int, list[tuple[Draw, Tensor]], list[list[np.ndarray]]]
-"""A batch's height and width, the window of each of its draws, and their cached features if any."""
+
+class _Read(NamedTuple):
+    """What was read ahead for a draw. None stands for what was resident at the time."""
+
+    draw: Draw
+    window: Tensor | None
+    features: list[Tensor] | None
 
 
 class Batches:
@@ -47,60 +61,89 @@ class Batches:
         self._with_boxes = boxes
         weights = sampler.class_weights()
         self._class_weights = None if weights is None else torch.from_numpy(weights).to(device)
-        self._resident: Tensor | None = None
-        if (
-            device.type == "cuda"
-            and decoded.offsets[-1] < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-        ):
-            self.keep_resident()
+        self._resident: dict[Path, Tensor] = {}
+        if device.type == "cuda":
+            share = _RESIDENT_SHARE_WITH_FEATURES if features else _RESIDENT_SHARE
+            self.keep_resident(share * torch.cuda.mem_get_info(device)[0])
 
-    def keep_resident(self) -> None:
-        """Hold the whole decoded split on the device, so that no step copies pixels to it."""
-        total = int(self._decoded.offsets[-1])
-        self._resident = torch.empty(total, dtype=torch.uint8, device=self._device)
-        for start in range(0, total, _UPLOAD_BYTES):
-            chunk = np.fromfile(self._decoded.path, np.uint8, min(_UPLOAD_BYTES, total - start), offset=start)
-            self._resident[start : start + len(chunk)] = torch.from_numpy(chunk)
+    def keep_resident(self, room: float = math.inf) -> None:
+        """Hold on the device each cache that fits in `room` bytes, so that no step copies from it."""
+        caches: list[FeatureCache | Decoded] = [*self._features, self._decoded]
+        for cache in caches:
+            if (total := int(cache.offsets[-1])) < room:
+                room -= total
+                whole = torch.empty(total, dtype=torch.uint8, device=self._device)
+                for start in range(0, total, _UPLOAD_BYTES):
+                    chunk = np.fromfile(cache.path, np.uint8, min(_UPLOAD_BYTES, total - start), offset=start)
+                    whole[start : start + len(chunk)] = torch.from_numpy(chunk)
+                self._resident[cache.path] = whole
+
+    def give_up_resident(self) -> bool:
+        """Read from the disk from now on, which changes no batch. False if nothing was resident."""
+        held, self._resident = bool(self._resident), {}
+        if held:
+            say("The GPU is short of memory, so the training data will be read from the disk.")
+        return held
 
     def stream(self, steps: range, workers: int | None = None) -> Iterator[Batch]:
         """The batch of each step. Workers are threads that read ahead; they never change a batch."""
         if workers is None:
-            workers = 4 if self._device.type == "cuda" and self._resident is None else 0
+            workers = 0 if self._device.type == "cpu" else 4
         draws = map(self._sampler.draws, steps)
-        for pixels in in_threads(self._read, draws, workers) if workers else map(self._read, draws):
-            yield self._assemble(pixels)
+        for size, reads in in_threads(self._read, draws, workers) if workers else map(self._read, draws):
+            yield making_room(partial(self._assemble, size, reads), self.give_up_resident)
 
-    def _read(self, draws: list[Draw]) -> _Pixels:
+    def _read(self, draws: list[Draw]) -> tuple[tuple[int, int], list[_Read]]:
+        """A batch's height and width, and whatever it needs from the disk."""
+
+        def read(draw: Draw) -> _Read:
+            on_disk = self._features and self._features[draw.flip].path not in self._resident
+            window = None if self._decoded.path in self._resident else self._window_from_disk(draw)
+            return _Read(draw, window, self._maps_from_disk(draw) if on_disk else None)
+
         height, width = self._sampler.crop or map(max, zip(*(draw.size for draw in draws), strict=True))
-        own = draws[self._part]
-        features = [self._features[draw.flip].read(draw.image) for draw in own if self._features]
-        return height, width, [(draw, self._window(draw)) for draw in own], features
+        return (height, width), [read(draw) for draw in draws[self._part]]
+
+    def _window_from_disk(self, draw: Draw) -> Tensor:
+        rows = self._decoded.rows(draw.image, draw.top, draw.top + draw.height)
+        return self._pinned(torch.from_numpy(rows)[:, draw.left : draw.left + draw.width])
+
+    def _maps_from_disk(self, draw: Draw) -> list[Tensor]:
+        return [self._pinned(torch.from_numpy(each)) for each in self._features[draw.flip].read(draw.image)]
+
+    def _pinned(self, tensor: Tensor) -> Tensor:
+        return tensor.contiguous().pin_memory() if self._device.type == "cuda" else tensor
 
     def _window(self, draw: Draw) -> Tensor:
         """(height, width, depth) uint8."""
-        decoded, columns = self._decoded, slice(draw.left, draw.left + draw.width)
-        if self._resident is not None:
-            start, end = decoded.offsets[draw.image : draw.image + 2].tolist()
-            whole = self._resident[start:end].view(*decoded.sizes[draw.image].tolist(), decoded.depth)
-            return whole[draw.top : draw.top + draw.height, columns]
-        rows = decoded.rows(draw.image, draw.top, draw.top + draw.height)
-        window = torch.from_numpy(rows)[:, columns]
-        return window.contiguous().pin_memory() if self._device.type == "cuda" else window
+        decoded = self._decoded
+        if decoded.path not in self._resident:
+            return self._window_from_disk(draw)
+        start, end = decoded.offsets[draw.image : draw.image + 2].tolist()
+        whole = self._resident[decoded.path][start:end].view(*decoded.sizes[draw.image].tolist(), -1)
+        return whole[draw.top : draw.top + draw.height, draw.left : draw.left + draw.width]
 
-    def _assemble(self, pixels: _Pixels) -> Batch:
-        height, width, windows, cached = pixels
-        shape = (len(windows), height, width)
-        images = torch.full(
-            (*shape, self._decoded.channels), _PADDING, dtype=torch.uint8, device=self._device
-        )
-        labels = torch.full(shape, VOID, dtype=torch.int16, device=self._device)
-        for place, (draw, window) in enumerate(windows):
-            window = window.to(self._device, non_blocking=True)
+    def _maps(self, draw: Draw) -> list[Tensor]:
+        """(height, width, channels) float16."""
+        cache = self._features[draw.flip]
+        if cache.path not in self._resident:
+            return self._maps_from_disk(draw)
+        (start, end), shapes = cache.offsets[draw.image : draw.image + 2], cache.shapes[draw.image]
+        maps = self._resident[cache.path][start:end].view(torch.float16).split([*map(math.prod, shapes)])
+        return [each.view(shape) for each, shape in zip(maps, shapes, strict=True)]
+
+    def _assemble(self, size: tuple[int, int], reads: list[_Read]) -> Batch:
+        shape, device = (len(reads), *size), self._device
+        images = torch.full((*shape, self._decoded.channels), PADDING, dtype=torch.uint8, device=device)
+        labels = torch.full(shape, VOID, dtype=torch.int16, device=device)
+        for place, (draw, window, _) in enumerate(reads):
+            window = upload(self._window(draw) if window is None else window, device)
             filled = (place, slice(draw.size[0]), slice(draw.size[1]))
             for batch, sample in ((images, self._photo(draw, window)), (labels, self._labels(draw, window))):
                 batch[filled] = sample.flip(1) if draw.flip else sample
-        boxes = [self._boxes(draw) for draw, _ in windows] if self._with_boxes else None
-        features = stacked_features(cached, self._device) if cached else None
+        boxes = [self._boxes(read.draw) for read in reads] if self._with_boxes else None
+        cached = [read.features or self._maps(read.draw) for read in reads if self._features]
+        features = stacked_features(cached, device) if cached else None
         return Batch(images.permute(0, 3, 1, 2), labels, self._class_weights, boxes=boxes, features=features)
 
     def _photo(self, draw: Draw, window: Tensor) -> Tensor:
@@ -122,7 +165,7 @@ class Batches:
         if draw.flip:
             corners[:, :, 0] = width - corners[:, ::-1, 0]
         visible = corners[(corners[:, 1] > corners[:, 0]).all(axis=1)]
-        return torch.from_numpy(visible.reshape(-1, 4).astype(np.float32)).to(self._device, non_blocking=True)
+        return upload(torch.from_numpy(visible.reshape(-1, 4).astype(np.float32)), self._device)
 
 
 def _integers(planes: Tensor) -> Tensor:

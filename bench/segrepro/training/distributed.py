@@ -17,9 +17,10 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from segrepro.catalog.definitions import Recipe
-from segrepro.errors import InputError, SegreproError
-from segrepro.protocols import VOID, Batch
+from segrepro.errors import InputError, SegreproError, first_line
+from segrepro.protocols import Batch
 from segrepro.training.interrupts import interrupts_deferred
+from segrepro.training.pieces import pixel_weight
 from segrepro.training.trainer import Trainer, total_loss
 
 T = TypeVar("T")
@@ -106,10 +107,9 @@ class Ranks:
             yield
         except Exception as error:
             self.lost = True
-            cause = str(error).strip().partition("\n")[0]
             raise SegreproError(
                 f"Rank {self.rank} lost touch with the others, perhaps because one was killed or ran out "
-                f"of memory ({cause}). Run the same command to go on from the last checkpoint."
+                f"of memory ({first_line(error)}). Run the same command to go on from the last checkpoint."
             ) from error
 
     def _all(self, value: T) -> list[T]:
@@ -167,7 +167,7 @@ def shared_step(trainer: Trainer, ranks: Ranks, batch_size: int) -> Callable[[Ba
         # DDP averages over ranks. Weighted by its share of the images, a loss that is a mean over images
         # becomes the whole batch's mean; the divisor makes a pixel loss the whole batch's too.
         share = len(batch.images) / batch_size
-        batch = replace(batch, pixel_divisor=summed(_pixel_weight(batch)) * share)
+        batch = replace(batch, pixel_divisor=summed(pixel_weight(batch)) * share)
         loss = trainer.forward(batch, number, objective) * share
         ranks.meet()
         with ranks.exchanging(), warnings.catch_warnings():
@@ -177,10 +177,3 @@ def shared_step(trainer: Trainer, ranks: Ranks, batch_size: int) -> Callable[[Ba
         return summed(loss.detach())
 
     return step
-
-
-def _pixel_weight(batch: Batch) -> Tensor:
-    labelled = batch.labels != VOID
-    if batch.class_weights is None:
-        return labelled.sum().float()
-    return (batch.class_weights[batch.labels.clamp(min=0).int()] * labelled).sum()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from segrepro.catalog.definitions import FeatureView
 from segrepro.errors import InputError, SegreproError
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
+from segrepro.out_of_memory import Halving
 from segrepro.progress import say, track
 from segrepro.protocols import Cacheable
 from segrepro.readers.dataset import Split
@@ -25,7 +27,7 @@ from segrepro.training.allocator import keep_freed_memory
 from segrepro.training.interrupts import interrupts_deferred
 
 COMMIT_SECONDS = 30.0
-_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**18, 2**22
 _SAMPLED_IMAGES = 5
 _SAME_TRUNK_ERROR = 0.2
 """Relative. Rounding to bfloat16 on another machine stays well below it, and other weights far above."""
@@ -52,8 +54,9 @@ def cache_features(
 
     try:
         committed = time.monotonic()
-        for batch in _batches(images, _BATCH_PIXELS[hardware.device.type]):
-            maps = _extract(model, batch, hardware)
+        batches = _batches(images, _GPU_BATCH_PIXELS if hardware.is_gpu else _CPU_BATCH_PIXELS)
+        halving, extract = Halving(), partial(_extract, model, hardware=hardware)
+        for maps in (maps for batch in batches for maps in halving.map(extract, batch)):
             with interrupts_deferred():
                 cache.append(zip(split.ids[len(cache) :], zip(*maps, strict=True), strict=False))
                 if time.monotonic() - committed >= COMMIT_SECONDS:

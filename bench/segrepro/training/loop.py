@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from segrepro.adapters.support.weights import read_metadata, read_tensors, save_
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
+from segrepro.out_of_memory import advising, making_room
 from segrepro.progress import say, track
 from segrepro.protocols import Batch, Proposer
 from segrepro.readers.dataset import Split
@@ -27,7 +29,7 @@ from segrepro.training.distributed import Ranks, shared_step
 from segrepro.training.heldout import held_out_score
 from segrepro.training.interrupts import interrupts_deferred
 from segrepro.training.sampling import Sampler, hold_out
-from segrepro.training.trainer import Trainer, section
+from segrepro.training.trainer import Trainer, memory_advice, section
 
 CHECKPOINT_SECONDS = 120.0
 _WORTH_SAVING_SECONDS = 20.0
@@ -103,15 +105,23 @@ def train(
     )
     steps = recipe.total_steps(len(split))
     validations = {-(-steps * point // recipe.validations) for point in range(1, recipe.validations + 1)}
-    check_every = _GPU_LOSS_CHECK_STEPS if hardware.device.type == "cuda" else 1
+    check_every = _GPU_LOSS_CHECK_STEPS if hardware.is_gpu else 1
 
-    trainer = Trainer(
-        model, recipe, hardware, recipe.scheduled_steps(len(split)), seed + ranks.rank * _SEEDS_PER_RANK
+    own_seed, scheduled = seed + ranks.rank * _SEEDS_PER_RANK, recipe.scheduled_steps(len(split))
+    trainer = making_room(
+        lambda: Trainer(model, recipe, hardware, scheduled, own_seed, batches.give_up_resident),
+        batches.give_up_resident,
     )
     progress = _resume(checkpoint, trainer, torch.zeros(steps, device=hardware.device))
     take_step = shared_step(trainer, ranks, recipe.batch_size)
     feature_seconds = sum(cache.seconds for cache in features)
     clock = Clock(hardware.synchronise, progress.train_seconds or feature_seconds)
+
+    def score_held_out(images: Split) -> float | None:
+        advice = "Validation takes whole images: use --set holdout=0 --set select=last, or a `resize`."
+        with advising(hardware, "a held-out image", advice, overrule=True):
+            score = partial(held_out_score, model, images, recipe, hardware, *features[:1])
+            return making_room(score, batches.give_up_resident, trainer.give_up_graphs)
 
     def validate_if_due() -> None:
         previous = progress.curve[-1].step if progress.curve else 0
@@ -119,8 +129,9 @@ def train(
             return
         with clock.paused():
             _check_finite(progress.losses, previous, progress.step)
+            trainer.check_gradients()
             with interrupts_deferred() as interruptible, trainer.delivering(), interruptible():
-                score = held_out_score(model, held_out, recipe, hardware, *features[:1]) if held_out else None
+                score = score_held_out(held_out) if held_out else None
             loss = progress.losses[previous : progress.step].mean().item()
             point = Point(step=progress.step, train_seconds=clock.train_seconds, loss=loss, score=score)
             with interrupts_deferred():
@@ -139,12 +150,13 @@ def train(
 
     saved_at, mid_step = time.monotonic(), False
     remaining = range(progress.step, steps)
+    task = f"a training step with batch_size={recipe.batch_size}"
     try:
         validate_if_due()
         for batch in track(
             _explained(batches.stream(remaining, workers), decoded), "Training", len(remaining)
         ):
-            with interrupts_deferred():
+            with interrupts_deferred(), advising(hardware, task, memory_advice(recipe)):
                 ranks.meet()
                 mid_step = True
                 progress.losses[progress.step] = take_step(batch, progress.step)
@@ -166,6 +178,8 @@ def train(
         with suppress(Exception):  # the first error is the one to report
             save()
         raise
+    finally:
+        trainer.close()
 
     model.load_state_dict(progress.best or trainer.weights())
     if recipe.norm_batches and ranks.leads:
@@ -195,7 +209,8 @@ def _check_finite(losses: Tensor, start: int, end: int) -> None:
     faulty = (~losses[start:end].isfinite()).nonzero()
     if len(faulty):
         step = start + int(faulty[0])
-        raise SegreproError(f"The loss became {losses[step].item()} at step {step + 1}. Try a lower lr.")
+        fix = "a lower lr" if losses.is_cpu else "a lower lr, or precision=float32"
+        raise SegreproError(f"The loss became {losses[step].item()} at step {step + 1}. Try {fix}.")
 
 
 def _save(path: Path, trainer: Trainer, progress: _Progress) -> None:

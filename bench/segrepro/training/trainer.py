@@ -4,7 +4,8 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,22 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from segrepro.catalog.definitions import Recipe
-from segrepro.errors import InputError
+from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
+from segrepro.kernels.forms import triton_works
+from segrepro.out_of_memory import Remedy, making_room
+from segrepro.progress import say
 from segrepro.protocols import Batch, Proposer, Trainable
 from segrepro.training.allocator import keep_freed_memory
 from segrepro.training.compiled import Compiler, Objective
+from segrepro.training.pieces import adds_up, pieces_of
 
 ENDLESS = sys.maxsize
 """The steps of a trainer that is only being timed. It leaves compiling to its caller."""
 
 _DROP_FACTOR = 0.1
 _COMPILING_DEVICE = "cuda"
+_LEAST_LOSS_SCALE = 2**-10
 
 
 def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
@@ -47,10 +53,30 @@ def total_loss(model: Any, batch: Batch) -> Tensor:
     return torch.stack(list(model.losses(batch).values())).sum()
 
 
-class Trainer:
-    """Owns the optimiser and the weight average of a model on its device."""
+def memory_advice(recipe: Recipe) -> str:
+    """The setting to change when a step does not fit."""
+    if recipe.batch_size > 1:
+        return f"Use --set batch_size={recipe.batch_size // 2}, which changes the result, or a larger GPU."
+    name, size = ("resize", recipe.resize) if recipe.resize and not recipe.crop else ("crop", recipe.crop)
+    height, width = (side * 2 // 3 for side in size or (768, 768))
+    return f"Use --set '{name}=[{height},{width}]', which changes the result, or a smaller model."
 
-    def __init__(self, model: Any, recipe: Recipe, hardware: Hardware, steps: int, seed: int = 0) -> None:
+
+class Trainer:
+    """Owns the optimiser and the weight average of a model on its device.
+
+    A step that runs out of memory calls `make_room`, then gives up its CUDA graphs, then splits its batch.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        recipe: Recipe,
+        hardware: Hardware,
+        steps: int,
+        seed: int = 0,
+        make_room: Remedy = lambda: False,
+    ) -> None:
         self.model = hardware.place(model)
         self._recipe = recipe
         self._hardware = hardware
@@ -66,25 +92,50 @@ class Trainer:
         if recipe.freeze_norm:
             for norm in _batch_norms(self._trunks):
                 norm.eval()
+        self._statistics = [
+            statistic
+            for norm in _batch_norms([model])
+            if norm.training
+            for statistic in (norm.running_mean, norm.running_var)
+            if statistic is not None
+        ]
+        self._earlier_statistics = [statistic.clone() for statistic in self._statistics]
+        self._couples_images = any(
+            norm.training or norm.running_mean is None for norm in _batch_norms([model])
+        )
+        # float16 would round small gradients to 0. With a fused optimiser the scaler never waits for a GPU.
+        self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
         self._objective = partial(total_loss, model)
-        self._compiler: Compiler | None = None
-        # A Proposer samples its anchors, so the shapes inside its step depend on the data.
-        if hardware.device.type == _COMPILING_DEVICE and steps != ENDLESS and not isinstance(model, Proposer):
-            self._compiler = Compiler(self._objective, min(steps, recipe.max_steps or steps))
-        if hardware.device.type == "cpu":
+        self._make_room = make_room
+        self._piece_images: int | None = None
+        self._compiler = self._build_compiler()
+        if not hardware.is_gpu:
             keep_freed_memory(self)
+
+    @property
+    def padded_to(self) -> list[tuple[int, int]]:
+        return self._compiler.padded_to
 
     def step(self, batch: Batch, step: int) -> Tensor:
         """Update the weights, and return the loss without waiting for the device."""
+        attempts = count()
 
-        def differentiate(objective: Objective) -> Tensor:
-            self._forget_gradients()  # A compiled attempt may have failed half-way.
-            loss = self.forward(batch, step, objective)
-            loss.backward()
-            return loss.detach()
+        def differentiate(objective: Objective, batch: Batch) -> Tensor:
+            self._start_attempt(step, again=next(attempts) > 0)
+            losses = []
+            for piece in pieces_of(batch, self._piece_images) if self._piece_images else [batch]:
+                with self._hardware.autocast():
+                    loss = objective(piece)
+                self._backward(loss)
+                losses.append(loss.detach())
+            return reduce(torch.add, losses)
 
-        compiler = self._compiler
-        loss = compiler.run(batch, step, differentiate) if compiler else differentiate(self._objective)
+        self._compiler.watch(batch, step)
+        remedies = self._make_room, self.give_up_graphs, partial(self._split_further, batch)
+        # A step that is being timed must be the step that was asked for.
+        loss = making_room(
+            lambda: self._compiler.run(batch, differentiate), *(() if self._steps == ENDLESS else remedies)
+        )
         self._descend(step)
         return loss
 
@@ -94,14 +145,66 @@ class Trainer:
             return objective(batch)
 
     def update(self, loss: Tensor, step: int) -> None:
-        loss.backward()
+        self._backward(loss)
         self._descend(step)
+
+    def give_up_graphs(self) -> bool:
+        """Go on eagerly, in less memory. False if there were no CUDA graphs."""
+        if had_graphs := self._compiler.stop():
+            say("The GPU is short of memory, so training goes on without compiling.")
+        return had_graphs
+
+    def close(self) -> None:
+        """Free the CUDA graphs' memory, which torch would keep for as long as the process lives."""
+        self._compiler.stop()
+
+    def check_gradients(self) -> None:
+        """The scaler skips a step whose gradients overflow, so a run could skip all and seem to train."""
+        if self._scaler.get_scale() < _LEAST_LOSS_SCALE:
+            raise SegreproError("The gradients keep overflowing float16. Use --set precision=float32.")
+
+    def _build_compiler(self) -> Compiler:
+        recipe, device, model = self._recipe, self._hardware.device, self.model
+        has_triton = triton_works(device)  # asked now, since its trial waits for the GPU
+        # A Proposer's boxes differ in number from batch to batch.
+        applies = (
+            device.type == _COMPILING_DEVICE and self._steps != ENDLESS and not isinstance(model, Proposer)
+        )
+        return Compiler(
+            self._objective,
+            min(self._steps, recipe.max_steps or self._steps) if applies else 0,
+            compiles=applies and (has_triton or not self._hardware.is_gpu),
+        )
+
+    def _start_attempt(self, step: int, again: bool) -> None:
+        """An attempt that fails half-way has left gradients, and moved the running statistics."""
+        self._forget_gradients()
+        self._seed_step(step)
+        if self._statistics:
+            both = self._earlier_statistics, self._statistics
+            torch._foreach_copy_(*(reversed(both) if again else both))
+
+    def _split_further(self, batch: Batch) -> bool:
+        images = self._piece_images or len(batch.images)
+        self._forget_gradients()
+        if images == 1 or self._couples_images:
+            return False
+        if not (self._piece_images or adds_up(self.model, self._objective, batch, self._hardware)):
+            return False
+        self._piece_images = math.ceil(images / 2)
+        say(f"Memory is short, so each batch's gradient is summed over pieces of {self._piece_images}.")
+        return True
+
+    def _backward(self, loss: Tensor) -> None:
+        with self._hardware.arithmetic():
+            self._scaler.scale(loss).backward()
 
     def _descend(self, step: int) -> None:
         self._set_rate(step)
         for name, weight in self._learnt.items():
             self._packed[name].grad = None if weight.grad is None else _packed(weight.grad)
-        self._optimizer.step()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
         self._forget_gradients()
         if self._average:
             horizon = max(1.0, min(step + 1, self._recipe.weight_average * self._steps))
@@ -143,11 +246,13 @@ class Trainer:
         for name, weight in self._packed.items():
             slots = self._optimizer.state.get(weight, {})
             state |= {f"optimizer/{name}/{slot}": _unpacked(t) for slot, t in slots.items() if t is not None}
-        return state
+        return state | {f"scaler/{name}": torch.tensor(n) for name, n in self._scaler.state_dict().items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.model.load_state_dict(section(state, "model"))
         _copy(section(state, "average"), self._average)
+        if scaler := section(state, "scaler"):  # a checkpoint from another kind of card has none
+            self._scaler.load_state_dict({name: number.item() for name, number in scaler.items()})
         for path, tensor in section(state, "optimizer").items():
             name, _, slot = path.rpartition("/")
             weight = self._packed[name]
@@ -190,10 +295,7 @@ class Trainer:
 
     def _seed_step(self, step: int) -> None:
         """Dropout and anchor sampling depend on (seed, step) alone, so no generator is checkpointed."""
-        seed = int(np.random.SeedSequence([self._seed, step]).generate_state(1)[0])
-        torch.default_generator.manual_seed(seed)
-        if self._hardware.device.type == "cuda":
-            torch.cuda.manual_seed_all(seed)
+        self._hardware.seed(int(np.random.SeedSequence([self._seed, step]).generate_state(1)[0]))
 
 
 def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from segrepro.hardware import upload
+
 _FRACTION_BITS = 22
 
 
@@ -40,7 +42,7 @@ def warp_in_integers(images: Tensor, size: tuple[int, int]) -> Tensor:
         if torch.compiler.is_compiling():  # a CUDA graph cannot hold a copy from the host
             sources, weights = _filter(pixels.shape[axis], length, images.device)
         else:
-            sources, weights = _cached_filter(pixels.shape[axis], length).to(images.device, non_blocking=True)
+            sources, weights = upload(_cached_filter(pixels.shape[axis], length), images.device)
         taps = pixels.index_select(axis, sources.flatten()).unflatten(axis, sources.shape)
         sums = (taps * weights.view(*weights.shape, *[1] * (3 - axis))).sum(axis, dtype=torch.int32)
         pixels = ((sums + 2 ** (_FRACTION_BITS - 1)) >> _FRACTION_BITS).clamp_(max=255).to(torch.uint8)
