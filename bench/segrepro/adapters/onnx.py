@@ -92,7 +92,9 @@ class _Graph(nn.Module):
             raise InputError(f"{path} takes {found}. Export it with one input: a batch of images.")
         self._input, self.dtype = inputs[0].name, _INPUT_TYPES[inputs[0].type]
         self._batch, *sides = (side if isinstance(side, int) else None for side in inputs[0].shape)
-        self._channels_last = sides[2] in CHANNELS.values() and sides[0] not in CHANNELS.values()
+        usual = (1, *CHANNELS.values())
+        self._channels_last = sides[2] in usual and sides[0] not in usual
+        self.in_channels = sides[2 if self._channels_last else 0]
         self.sides = sides[:2] if self._channels_last else sides[1:]
         self.outputs = [each.name for each in self._described.get_outputs()]
         self.output: str | None = None

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
+from segrepro.adapters.support.channels import luminance, takes_grey
 from segrepro.adapters.support.outputs import refuse_margin
 from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
@@ -53,6 +54,7 @@ class Fitted(TorchAdapter):
             )
         super().__init__(mean, std)
         self.network = network
+        self.grey = takes_grey(network)
         self.classes = classes
         self.input_size = input_size
         self.size_multiple, self.min_side = size_multiple, min_side
@@ -76,6 +78,7 @@ class Fitted(TorchAdapter):
         if {self.pixel_mean.numel(), self.pixel_std.numel()} - {1, images.shape[1]}:
             raise InputError(f"Give mean and std one value, or one for each of {images.shape[1]} channels.")
         pixels = self.normalise(self.resized(images))
+        pixels = luminance(pixels) if self.grey and pixels.shape[1] == 3 else pixels
         size = height, width = pixels.shape[2], pixels.shape[3]
         padded = self._padded(height), self._padded(width)
         if padded != size:
