@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 VOID = -1
 """Inside the harness, labels are int16 class indices, and this marks a pixel without one."""
 
+OWN_DEFINITION = "dataset.toml"
+"""A definition inside a dataset's folder, which is read when the folder is named."""
+
 MAX_CLASSES = 16_384
 MAX_PIXELS = 2**28
 
@@ -29,8 +32,16 @@ Average = Literal["union", "truth", "all"]
 Modality = Literal["rgb", "rgbd", "hha", "rgb+hha"]
 """An image's uint8 channels. `rgbd` adds log depth, from DEPTH_RANGE_MM onto 0..255."""
 
+PixelRange = tuple[tuple[float, float], ...]
+"""For each band of an image that is not 8-bit RGB, the values that become 0 and 255."""
+
 CHANNELS: dict[str, int] = {"rgb": 3, "rgbd": 4, "hha": 3, "rgb+hha": 6}
 DEPTH_RANGE_MM = (500.0, 10_000.0)
+
+
+def channels_of(modality: Modality, pixel_range: PixelRange | None = None) -> int:
+    """How many channels a model is given. A single band arrives as grey RGB."""
+    return len(pixel_range) if pixel_range and len(pixel_range) > 1 else CHANNELS[modality]
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def test_the_automatic_split_is_seeded_and_survives_new_images(tmp_path):
         for n in range(count):
             write(tmp_path / f"images/{n}.jpg", "")
         dataset = opened(define(tmp_path, f'classes = ["a", "b"]\n{toml}'))
-        train, val = set(dataset.listed("train")), set(dataset.listed("val"))
+        train, val = set(dataset.reader.ids("train")), set(dataset.listed("val"))
         assert not train & val and len(train | val) == count
         return val
 

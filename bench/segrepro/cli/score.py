@@ -33,7 +33,11 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
 @click.command("score")
 @click.argument("predictions", metavar="PRED", type=options.FOLDER)
 @click.argument("truths", metavar="[TRUTH]", type=options.FOLDER, required=False)
-@click.option("--classes", metavar="N_OR_FILE", help="How many classes, or a class list or label map.")
+@click.option(
+    "--classes",
+    metavar="N_OR_FILE",
+    help="How many classes, a range of ids such as 1-3, or a class list or label map.",
+)
 @click.option(
     "--void",
     metavar="V",
@@ -49,6 +53,15 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
     help="Renumber an id on both sides, before void is picked out. Repeatable.",
 )
 @click.option("--shift", type=int, default=0, metavar="N", help="Add N to the predicted ids.")
+@click.option(
+    "--prediction-ids",
+    metavar="HOW",
+    help="How the predictions are numbered: truth, indices (train ids, from 0), or a class list's path.",
+)
+@click.option("--threshold", type=float, metavar="T", help="For soft binary masks: the object starts at T.")
+@click.option("--palette", type=click.Choice(["indices"]), help="Ignore the colours of palette masks.")
+@click.option("--truth-names", metavar="PATTERN", help='Such as "{}_manual1", where {} is the shared part.')
+@click.option("--prediction-names", metavar="PATTERN", help='Such as "pred_{}_*".')
 @click.option(
     "--average",
     type=click.Choice(get_args(Average)),
@@ -71,7 +84,7 @@ def command(as_json: bool, **arguments: Any) -> None:
       segrepro score PRED TRUTH --classes 21
       segrepro score PRED --dataset voc2012 --split val --data DIR
 
-    Masks are paired by their path under each folder, whatever their extension.
+    Masks are paired by the part of the name that they share, whatever each side adds.
     """
     from segrepro.progress import say
     from segrepro.scoring.result import describe, summary

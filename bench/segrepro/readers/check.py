@@ -100,6 +100,9 @@ def _check_split(dataset: Dataset, name: str, findings: Findings) -> None:
             all_void += [] if sample.pixels[1:].any() else [image_id]
             if len(dataset.classes) == 2 and sample.pixels[0] and not sample.pixels[2]:
                 void_for_object.append(image_id)
+    if name == "train" and not findings.faults and (pixel_range := whole.measured_range):
+        spans = some([f"{low:g} to {high:g}" for low, high in pixel_range], 8)
+        findings.notes.append(f"Training takes {len(pixel_range)} bands, with the ranges {spans}.")
     if all_void:
         findings.notes.append(f"{len(all_void):,} {name} masks are all void: {some(all_void)}.")
     if void_for_object:
@@ -122,7 +125,7 @@ def _check_sample(split: Split, absent: set[Path], index: int) -> _Sample:
             return None
 
     photo, instances = reader.image_path(*key), reader.instance_path(*key)
-    if photo not in absent and attempt(split.image) is not None and is_picture(photo):
+    if photo not in absent and attempt(split.stored_image) is not None and is_picture(photo):
         sample.rotated = photo if is_rotated(photo) else None
     if split.labelled and reader.mask_path(*key) not in absent:
         labels = attempt(split.labels)

@@ -1,6 +1,7 @@
 """A folder of images and a folder of masks. The formats that annotation tools export build on it."""
 
 import hashlib
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +15,11 @@ from segrepro.catalog.definitions import DatasetDefinition, Definition, Share, v
 from segrepro.errors import InputError, MissingDataError
 from segrepro.protocols import VOID
 from segrepro.readers.copies import identical_images
-from segrepro.readers.io.decode import read_image, read_mask
+from segrepro.readers.io.decode import image_size, is_rotated, read_image, read_mask
 from segrepro.readers.io.lookup import default_void
+from segrepro.readers.io.names import SHARED, fitting, masks_among_photos, pair, renamed
 from segrepro.readers.io.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, by_stem, some, walk
+from segrepro.readers.io.palette import palette_conflict
 from segrepro.readers.layout import POOL, SPLIT_NAMES, Place, children, find_places, only, split_lists
 from segrepro.readers.lists import MAX_FILE_ID, ClassList, read_class_list, read_split_list
 from segrepro.readers.reader import Reader
@@ -27,7 +30,6 @@ _CLASS_LISTS = (
     *("classes.txt", "classes.csv", "class_names.txt", "class_dict.csv", "_classes.csv"),
     *("labelmap.txt", "label_map.txt"),
 )
-_MASK_ENDINGS = ("_mask", "-mask", ".mask", "_label", "_labels", "_gt", "_seg", "_segmentation", "_L", ".jpg")
 _ENOUGH_BINARY_MASKS = 200
 
 
@@ -36,13 +38,17 @@ class FolderOptions(Definition):
 
     images: str | None = None
     masks: str | None = None
+    image_names: str | None = None
+    mask_names: str | None = None
     mask_suffix: str | None = None
     class_list: str | None = None
     void: FileId | tuple[FileId, ...] | Literal["none"] | None = None
     map: dict[FileId, FileId] = {}
     val_share: Share = 0.2
     split_seed: int = 0
-    upright: bool = True
+    upright: bool | None = None
+    threshold: float | None = None
+    palette: Literal["indices"] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,18 +57,20 @@ class Found:
 
     images: dict[str, Path]
     masks: dict[str, Path]
-    mask_suffix: str
+    patterns: tuple[str, str]
+    """How the images and the masks are named."""
     duplicates: list[str]
 
 
 class Folder(Reader):
     usual_void: ClassVar[tuple[int, ...]] = ()
     """Ids that the format leaves unlabelled, besides 255."""
+    options_type: ClassVar[type[FolderOptions]] = FolderOptions
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
         super().__init__(definition, root)
         self._where = definition.source or root
-        self.options = validated(FolderOptions, definition.options, f"{self._where}, [options]")
+        self.options = validated(self.options_type, definition.options, f"{self._where}, [options]")
         self.places = self.find_places()
         if not self.places:
             raise MissingDataError(
@@ -75,14 +83,16 @@ class Folder(Reader):
         self._number(self._chosen_classes())
 
     def find_places(self) -> dict[str, Place]:
-        return find_places(self.root, self.options.images, self.options.masks)
+        return find_places(self.root, self.options.images, self.options.masks, self.among_options)
 
     def find_class_list(self) -> ClassList | None:
-        path = only(children(self.root, _CLASS_LISTS), "Keep one class list, or name it as `class_list`.")
+        path = only(children(self.root, _CLASS_LISTS), f"Keep one, or set `class_list` {self.among_options}.")
         return read_class_list(path) if path else None
 
     def splits(self) -> tuple[str, ...]:
-        return ("train", "val") if self._undivided else self._given_splits
+        if not self._undivided:
+            return self._given_splits
+        return {0.0: ("train",), 1.0: ("val",)}.get(self.options.val_share, ("train", "val"))
 
     def ids(self, split: str) -> list[str]:
         if not self._undivided:
@@ -101,22 +111,36 @@ class Folder(Reader):
 
     def mask_path(self, split: str, image_id: str) -> Path:
         found = self.found(split)
-        return found.masks.get(image_id) or self.place(split).masks / f"{image_id}{found.mask_suffix}.png"
+        if path := found.masks.get(image_id):
+            return path
+        return self.place(split).masks / f"{renamed(image_id, *found.patterns) or image_id}.png"
 
     def image(self, split: str, image_id: str) -> np.ndarray:
-        return read_image(self.image_path(split, image_id), upright=self.options.upright)
+        path = self.image_path(split, image_id)
+        image = read_image(path, upright=self.options.upright is not False)
+        # After a quarter turn of an oblong photo, the mask's size shows which way it was drawn.
+        unsettled = self.options.upright is None and is_rotated(path)
+        if unsettled and image.shape[:2] == image_size(path, upright=False) and self.labelled(split):
+            raise InputError(
+                f"{path} has an EXIF rotation that leaves its size the same, so its mask could have been "
+                f"drawn either way. Look at the pair, and set {self.among_options} `upright = true` if masks "
+                "match the photos as a viewer shows them, or `upright = false` if as they are stored."
+            )
+        return image
 
     def faults(self) -> list[str]:
         duplicates = [fault for key in self.places for fault in self.found(key).duplicates]
-        return [*duplicates, *self._binary_mask_faults]
+        return [*duplicates, *self._binary_mask_faults, *self._palette_faults]
 
     def notes(self) -> list[str]:
         notes = []
-        if self._undivided:
+        if len(self.splits()) > 1 and self._undivided:
             notes.append(
                 f"No validation split is given, so about {self.options.val_share:.0%} of the images, "
                 "chosen by a hash of their names, are held out as val. Identical photos stay on one side."
             )
+        for photo, mask in {self.found(key).patterns for key in self.places} - {(SHARED, SHARED)}:
+            notes.append(f'Images named "{photo}" pair with masks named "{mask}".')
         used = {self.mask_path(split, image_id) for split in self.splits() for image_id in self.ids(split)}
         if unused := [
             path for key in self.places for path in self.found(key).masks.values() if path not in used
@@ -136,21 +160,26 @@ class Folder(Reader):
     def find_files(self, place: Place) -> Found:
         images = list(walk(place.images, IMAGE_SUFFIXES)) if place.images.is_dir() else []
         masks = list(walk(place.masks, MASK_SUFFIXES)) if place.masks.is_dir() else []
-        together = place.images == place.masks
-        suffix = self.options.mask_suffix
-        if suffix is None:
-            suffix = _usual_ending({stem for stem, _ in images}, [stem for stem, _ in masks], together)
-        if suffix:
-            masks = [(stem.removesuffix(suffix), path) for stem, path in masks if stem.endswith(suffix)]
-        if together:
-            # With no ending to tell them apart, a photo is a JPEG and its mask is not.
-            masks = [
-                (stem, path) for stem, path in masks if suffix or path.suffix.lower() in (".png", ".npy")
-            ]
+        image_names, suffix = self.options.image_names, self.options.mask_suffix
+        mask_names = self.options.mask_names or (None if suffix is None else SHARED + suffix)
+        if place.images == place.masks:
+            if mask_names and mask_names != SHARED:
+                masks = fitting(masks, mask_names)
+            elif len(masks := masks_among_photos(masks)) >= len(images):
+                masks = [(stem, path) for stem, path in masks if path.suffix.lower() in (".png", ".npy")]
             taken = {path for _, path in masks}
             images = [(stem, path) for stem, path in images if path not in taken]
-        (images_by_id, repeated_images), (masks_by_id, repeated_masks) = by_stem(images), by_stem(masks)
-        return Found(images_by_id, masks_by_id, suffix, repeated_images + repeated_masks)
+        images = fitting(images, image_names) if image_names else images
+        (photos, repeated_images), (truths, repeated_masks) = by_stem(images), by_stem(masks)
+        options = [f'`{kind}_names = "{SHARED}"` {self.among_options}' for kind in ("image", "mask")]
+        pairing = pair(photos, truths, (image_names, mask_names), options)
+        # A mask without a photo takes the id that its photo would have.
+        ids = {
+            stem: renamed(stem, *pairing.patterns[::-1]) for stem in truths.keys() - pairing.pairs.values()
+        }
+        ids |= {stem: image_id for image_id, stem in pairing.pairs.items()}
+        masks_by_id = {image_id: path for stem, path in truths.items() if (image_id := ids[stem])}
+        return Found(photos, masks_by_id, pairing.patterns, repeated_images + repeated_masks)
 
     def _key(self, split: str) -> str:
         return split if split in self.places else POOL if POOL in self.places else "train"
@@ -169,10 +198,26 @@ class Folder(Reader):
         if split not in self._lists:
             return sorted(found.images.keys() | found.masks.keys())
         # A list may spell out the path to each file.
-        folder = f"/{self.place(split).images.name}/"
-        return [
-            name if name in found.images or name in found.masks else f"/{name}".split(folder)[-1].lstrip("/")
+        place = self.place(split)
+        folders = re.compile(f".*/(?:{re.escape(place.images.name)}|{re.escape(place.masks.name)})/|/")
+        known = found.images.keys() | found.masks.keys()
+        names = [
+            name if name in known else folders.sub("", f"/{name}", 1)
             for name in read_split_list(self._lists[split])
+        ]
+        # It may also name the masks, or only the part that they share with the images.
+        photo, mask = found.patterns
+        return [
+            next(
+                (
+                    own
+                    for own in (name, renamed(name, mask, photo), renamed(name, SHARED, photo))
+                    if own in known
+                ),
+                name,
+            )
+            or name
+            for name in names
         ]
 
     @cached_property
@@ -215,6 +260,16 @@ class Folder(Reader):
     def _number(self, listed: ClassList) -> None:
         """Set the classes and the id of each: `map` applies once, and then void is picked out."""
         void = self.options.void
+        if self.options.threshold is not None:
+            if len(listed.names) != 2 or void is not None or self.options.map:
+                raise InputError(
+                    f"{self._where}, [options]: `threshold` needs two classes, and no `map` or `void`."
+                )
+            self.threshold, listed, void = (
+                self.options.threshold,
+                ClassList(listed.names, {0: 0, 1: 1}),
+                "none",
+            )
         self._void_assumed = void is None and 255 not in (*listed.file_ids, *self.options.map)
         if void is None:
             usual = (default_void(len(listed.names)), *self.usual_void)
@@ -256,17 +311,17 @@ class Folder(Reader):
         return [
             f'Masks such as {binary[0]} hold only 0 and 255, and 255 could mean "{second}" or void. Number '
             f"the lines of the class list: `0,{first}` and `255,{second}`, or `0,{first}`, `1,{second}` and "
-            "`255,void`. Or, under [options] in a definition, set `map = { 255 = 1 }` or `void = 255`."
+            f"`255,void`. Or, {self.among_options}, set `map = {{ 255 = 1 }}` or `void = 255`."
         ]
 
-
-def _usual_ending(images: set[str], masks: list[str], together: bool) -> str:
-    """What masks add to their images' names: the usual ending that pairs the most, or nothing."""
-    exact = 0 if together else sum(stem in images for stem in masks)
-    if exact == len(masks):
-        return ""
-    paired = {"": exact} | {
-        ending: sum(stem.endswith(ending) and stem.removesuffix(ending) in images for stem in masks)
-        for ending in _MASK_ENDINGS
-    }
-    return max(paired, key=paired.__getitem__)
+    @cached_property
+    def _palette_faults(self) -> list[str]:
+        if self.colours or self.options.palette or self.threshold is not None:
+            return []
+        conflict = palette_conflict(path for key in self.places for path in self.found(key).masks.values())
+        advice = (
+            f"The masks' palettes disagree: {conflict}. If the colours mark the classes, give them in the "
+            'class list, as in road:128,64,128. If the indices do, set `palette = "indices"` '
+            f"{self.among_options}."
+        )
+        return [advice] if conflict else []

@@ -1,10 +1,18 @@
 """Finds the image folders, mask folders and lists of a user's dataset by their usual names."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from segrepro.errors import InputError
+from segrepro.readers.io.decode import read_mask
+from segrepro.readers.io.names import pair
+from segrepro.readers.io.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, is_litter, walk
 
 SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -16,6 +24,11 @@ POOL = "all"
 
 _IMAGES = ("images", "image", "imgs", "img", "img_dir", "jpegimages", "rgb", "photos")
 _MASKS = ("masks", "mask", "segmentationclass", "ann_dir", "labels", "label", "annotations", "annot", "gt")
+_NOT_TRUTH = re.compile(
+    "pred|^out(put)?s?$|result|^runs$|overlay|^vis|visual|object|inst|depth", re.IGNORECASE
+)
+_SAMPLED_FILES = 500
+_MOST_IDS = 64
 _LIST_FOLDERS = (".", "splits", "ImageSets/Segmentation")
 
 
@@ -54,14 +67,14 @@ def split_lists(root: Path) -> dict[str, Path]:
     return found
 
 
-def find_places(root: Path, images: str | None, masks: str | None) -> dict[str, Place]:
+def find_places(root: Path, images: str | None, masks: str | None, options_at: str) -> dict[str, Place]:
     """The places of each split, or of POOL. `images` and `masks` replace the usual folder names."""
-    if place := _place(root, images, masks):
+    if place := _place(root, images, masks, options_at):
         return divided(place)
     places = {}
     for split, folder in split_folders(root).items():
         beside = _folder(root, _joined(SPLIT_NAMES[split], _MASKS))
-        places[split] = _place(folder, images, masks) or Place(folder, beside or folder)
+        places[split] = _place(folder, images, masks, options_at) or Place(folder, beside or folder)
     for split, names in SPLIT_NAMES.items():
         if split not in places and (folder_of_images := _folder(root, _joined(names, _IMAGES))):
             folder_of_masks = _folder(root, _joined(names, _MASKS))
@@ -79,18 +92,48 @@ def divided(place: Place) -> dict[str, Place]:
     } or {POOL: place}
 
 
-def _place(folder: Path, images: str | None, masks: str | None) -> Place | None:
-    found_images = folder / images if images else _folder(folder, _IMAGES)
-    found_masks = folder / masks if masks else _folder(folder, _MASKS)
-    place = Place(found_images or folder / _IMAGES[0], found_masks or folder / _MASKS[0])
+def _place(folder: Path, images: str | None, masks: str | None, options_at: str) -> Place | None:
+    def chosen(option: str, candidates: list[Path]) -> Path:
+        choices = " or ".join(f'`{option} = "{path.name}"`' for path in candidates)
+        return only(candidates, f"Say which holds the {option}: {choices} {options_at}.") or folder / option
+
+    photos = folder / images if images else chosen("images", _holding_pictures(folder, _IMAGES))
+    if masks:
+        place = Place(photos, folder / masks)
+    else:
+        named = _holding_pictures(folder, _MASKS)
+        place = Place(photos, chosen("masks", named + _other_masks(photos, named)))
     return place if place.images.is_dir() or place.masks.is_dir() else None
 
 
+def _holding_pictures(parent: Path, names: Iterable[str]) -> list[Path]:
+    """The folders of these names. Of several, one of XML or text files is not meant."""
+    folders = [path for path in children(parent, names) if path.is_dir()]
+    return [path for path in folders if any(walk(path, MASK_SUFFIXES))] or folders[:1]
+
+
+def _other_masks(photos: Path, named: list[Path]) -> list[Path]:
+    """The folders beside `photos`, of any other name, whose files pair with them and look like masks."""
+    found, stems = [], None
+    for folder in sorted(photos.parent.iterdir()) if photos.is_dir() else ():
+        if folder in (photos, *named) or is_litter(folder.name) or not folder.is_dir():
+            continue
+        files = (
+            {}
+            if _NOT_TRUTH.search(folder.name)
+            else dict(islice(walk(folder, MASK_SUFFIXES), _SAMPLED_FILES))
+        )
+        if files:
+            stems = stems or dict(walk(photos, IMAGE_SUFFIXES))
+            with suppress(InputError):
+                paired = list(pair(stems, files).pairs.values())
+                if 2 * len(paired) > len(files) and len(np.unique(read_mask(files[paired[0]]))) <= _MOST_IDS:
+                    found.append(folder)
+    return found
+
+
 def _folder(parent: Path, names: Iterable[str]) -> Path | None:
-    return only(
-        [path for path in children(parent, names) if path.is_dir()],
-        "Rename one, or set `images` and `masks` under [options] in a dataset definition.",
-    )
+    return only([path for path in children(parent, names) if path.is_dir()], "Rename or move one.")
 
 
 def _joined(splits: Iterable[str], kinds: Iterable[str]) -> list[str]:

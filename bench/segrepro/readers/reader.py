@@ -10,7 +10,7 @@ import numpy as np
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
 from segrepro.files import digest
-from segrepro.protocols import Modality
+from segrepro.protocols import OWN_DEFINITION, Modality
 from segrepro.readers.io.decode import Colour, read_image, read_mask
 from segrepro.readers.io.fingerprint import Hashes, pixel_digest
 from segrepro.readers.io.pairing import is_picture, normalised
@@ -40,12 +40,19 @@ class Reader:
     is the one written. None: ids are class indices, and 255 is void unless it is a class."""
     colours: Mapping[Colour, int] | None = None
     """For masks painted in colours: the file id of each."""
+    threshold: float | None = None
+    """For soft binary masks: the value from which a pixel has the id 1."""
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
         self.definition = definition
         self.root = root
         self.classes = definition.classes
         self.hashes = Hashes(root, None)
+
+    @property
+    def among_options(self) -> str:
+        """Where a message tells the user to put an option. A plain folder can hold its own definition."""
+        return f"under [options] in {self.definition.source or self.root / OWN_DEFINITION}"
 
     @classmethod
     def locate(cls, definition: DatasetDefinition, data: Path) -> Path:
@@ -86,12 +93,12 @@ class Reader:
         )
 
     def image(self, split: str, image_id: str) -> np.ndarray:
-        """(H, W, 3) uint8."""
+        """(H, W, 3) uint8, or any number of bands of any real type."""
         return read_image(self._given(self.image_path(split, image_id), "image"))
 
     def mask(self, split: str, image_id: str) -> np.ndarray:
         """(H, W) integers: the ids of `file_ids`."""
-        return read_mask(self._given(self.mask_path(split, image_id), "mask"), self.colours)
+        return read_mask(self._given(self.mask_path(split, image_id), "mask"), self.colours, self.threshold)
 
     def scored_part(self, pixels: np.ndarray, where: object) -> np.ndarray:
         """The part of a whole-image mask that is scored, where the protocol crops."""

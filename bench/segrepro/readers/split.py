@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,11 +12,15 @@ import numpy as np
 
 from segrepro.errors import InputError
 from segrepro.files import digest
-from segrepro.protocols import DEPTH_RANGE_MM, Modality
+from segrepro.protocols import DEPTH_RANGE_MM, Modality, PixelRange, channels_of
+from segrepro.readers.io.bands import measure_range, to_bytes
 from segrepro.readers.io.decode import is_rotated
 from segrepro.readers.io.pairing import is_picture
+from segrepro.readers.io.prefetch import in_threads
 from segrepro.readers.objects import background_of, components, with_boxes
 from segrepro.readers.source import Source
+
+_MEASURED_IMAGES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,8 @@ class Split:
     """The files that each sample needs."""
     also_in_train: frozenset[str] = field(default=frozenset(), repr=False)
     """The ids whose photo the training split holds too. Only a published benchmark may have any."""
+    pixel_range: PixelRange | None = None
+    """Of the model that will see the images."""
     _sizes: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -59,17 +66,50 @@ class Split:
         """A hash of each image's pixels as stored, whatever its name, folder, file format or metadata."""
         return tuple(self.dataset.reader.image_digests(self.name, self.ids))
 
+    @cached_property
+    def measured_range(self) -> PixelRange | None:
+        """The range of each band over evenly spaced images. None if they are ordinary photos."""
+        if self.generated or self.modality != "rgb" or not self.files[0]:
+            return None
+
+        def measure(_: str) -> str:
+            first = self.stored_image(0)
+            if first.dtype == np.uint8 and first.shape[2] == 3:
+                return "null"
+            images = in_threads(self.stored_image, range(0, len(self), -(-len(self) // _MEASURED_IMAGES)))
+            return json.dumps(measure_range(images, f"The {self.name} split of {self.dataset.name}"))
+
+        (found,) = self.dataset.hashes.named(
+            {f"range {self.fingerprint}": self.files[0][0]}, measure
+        ).values()
+        return (pairs := json.loads(found)) and tuple(map(tuple, pairs))
+
+    @property
+    def channels(self) -> int:
+        return channels_of(self.modality, self.pixel_range)
+
+    def within(self, pixel_range: PixelRange | None) -> Split:
+        """The same samples, for a model that takes this range."""
+        return self if pixel_range in (None, self.pixel_range) else replace(self, pixel_range=pixel_range)
+
     def take(self, indices: Iterable[int]) -> Split:
         chosen = list(indices)
         ids, files = (tuple(self.ids[i] for i in chosen), tuple(self.files[i] for i in chosen))
         return replace(self, ids=ids, files=files, partial=True)
+
+    def stored_image(self, index: int) -> np.ndarray:
+        """(H, W, K), with the bands and the type of its file."""
+        image = self.dataset.reader.image(self.name, self.ids[index])
+        return self._sized(np.atleast_3d(image), "image", index)
 
     def image(self, index: int) -> np.ndarray:
         """(H, W, K) uint8, with the channels of the modality."""
         reader, sample = self.dataset.reader, (self.name, self.ids[index])
         layers = []
         if self.modality != "hha":
-            layers.append(self._sized(reader.image(*sample), "image", index))
+            image = self.stored_image(index)
+            plain = image.dtype == np.uint8 and image.shape[2] == 3 and not self.pixel_range
+            layers.append(image if plain else to_bytes(image, self.pixel_range, self._where("image", index)))
         if self.modality == "rgbd":
             layers.append(self._sized(_log_depth(reader.depth(*sample)), "depth", index))
         if "hha" in self.modality:
@@ -109,7 +149,7 @@ class Split:
         if size == (width, height) and is_picture(photo) and is_rotated(photo):
             fix = (
                 "The photo has an EXIF rotation that its mask does not share. Turn the mask, or change "
-                "`upright` under [options] in the dataset's definition: false reads photos as stored."
+                f"`upright` {self.dataset.reader.among_options}: false reads photos as stored."
             )
         raise InputError(
             f"Sizes differ: {self._where(kind, index)} is {width}×{height}, but "

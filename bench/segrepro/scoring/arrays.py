@@ -9,7 +9,7 @@ import numpy as np
 
 from segrepro.errors import InputError
 from segrepro.protocols import Average
-from segrepro.readers.io.decode import as_ids, check_size
+from segrepro.readers.io.decode import as_ids, binarised, check_size
 from segrepro.scoring.ids import Compared, IdRules, compared, evaluate_masks, loose_protocol
 from segrepro.store.results import Evaluation
 
@@ -17,12 +17,12 @@ _TINY_SIDE = 4
 
 
 def score_arrays(predictions: Any, truths: Any, rules: IdRules, average: Average) -> Evaluation:
-    pairs = _paired(predictions, truths, len(rules.classes.names))
+    pairs = _paired(predictions, truths, rules)
     return evaluate_masks(pairs, rules, loose_protocol(rules, average))
 
 
-def _paired(predictions: Iterable[Any], truths: Iterable[Any], classes: int) -> Iterator[Compared]:
-    both = zip_longest(_masks(predictions, "prediction", classes), _masks(truths, "truth", classes))
+def _paired(predictions: Iterable[Any], truths: Iterable[Any], rules: IdRules) -> Iterator[Compared]:
+    both = zip_longest(_masks(predictions, "prediction", rules), _masks(truths, "truth", rules))
     for index, (prediction, truth) in enumerate(both):
         if prediction is None or truth is None:
             fewer, more = ("predictions", "truths") if prediction is None else ("truths", "predictions")
@@ -32,7 +32,7 @@ def _paired(predictions: Iterable[Any], truths: Iterable[Any], classes: int) -> 
         yield compared(str(index), prediction, f"prediction {index}", truth, f"truth {index}")
 
 
-def _masks(items: Iterable[Any], kind: str, classes: int) -> Iterator[np.ndarray]:
+def _masks(items: Iterable[Any], kind: str, rules: IdRules) -> Iterator[np.ndarray]:
     if isinstance(items, str | PathLike | Mapping) or not (
         isinstance(items, Iterable) or hasattr(items, "__getitem__")
     ):
@@ -45,11 +45,13 @@ def _masks(items: Iterable[Any], kind: str, classes: int) -> Iterator[np.ndarray
         if array.ndim == 4 and array.shape[1] == 1:
             array = array[:, 0]
         is_batch = array.ndim == 3 and array.shape[2] > 1 and not _is_grey_picture(array)
-        if is_batch and _is_one_hot(array, classes):
+        if is_batch and _is_one_hot(array, len(rules.classes.names)):
             raise InputError(f"{kind} {index} is one-hot, with shape {array.shape}. Take the argmax first.")
         for mask in array if is_batch else [np.atleast_2d(array)]:
             check_size(mask.shape[0], mask.shape[1], f"{kind} {index}")
-            yield as_ids(mask, f"{kind} {index}")
+            yield as_ids(
+                mask if rules.threshold is None else binarised(mask, rules.threshold), f"{kind} {index}"
+            )
             index += 1
 
 

@@ -35,6 +35,15 @@ def hints(evaluation: Evaluation) -> list[str]:
     if np.count_nonzero(totals[TRUE]) == 1 < len(evaluation.classes):
         only = evaluation.classes[totals[TRUE].argmax()]
         found.append(f'The truth holds only the class "{only}", so predicting it everywhere would score 100.')
+    if (
+        options.get("void") == len(evaluation.classes)
+        and not totals[TRUE, 0]
+        and evaluation.classes[0] == "0"
+    ):
+        count = len(evaluation.classes)
+        found = [
+            f"No truth holds the id 0. If the classes count from 1, give --classes 1-{count} and no --void."
+        ]
     if VOID_CLASS in evaluation.arrays and options.get("void") == 255:
         found.append(
             "255 is both a class and void, so that class is not scored. To score it, use --void none."
@@ -54,7 +63,7 @@ def _order_hint(confusion: np.ndarray, classes: Sequence[str]) -> str:
     return (
         f'The classes look out of order: {shares[first]:.0%} of "{classes[present[first]]}" is predicted as '
         f'"{classes[usual[first]]}". Check that both sides use the same ids and colours; '
-        "`segrepro predict --dataset` writes a dataset's own."
+        "`segrepro predict --dataset` writes a dataset's own, and --prediction-ids FILE lists others."
     )
 
 

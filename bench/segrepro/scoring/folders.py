@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from segrepro.errors import InputError
-from segrepro.progress import track
-from segrepro.protocols import Average, MaskSource
+from segrepro.progress import say, track
+from segrepro.protocols import VOID, Average, MaskSource
 from segrepro.readers.io.decode import as_ids, read_mask
 from segrepro.readers.io.lookup import Lookup
-from segrepro.readers.io.pairing import find_masks, normalised, pair, some
+from segrepro.readers.io.names import Pairing, fitting, masks_among_photos, pair
+from segrepro.readers.io.pairing import MASK_SUFFIXES, by_stem, first_few, is_picture, normalised, some, walk
+from segrepro.readers.io.palette import palette_conflict
 from segrepro.readers.io.prefetch import across_cores
-from segrepro.readers.lists import ClassList, read_class_list
+from segrepro.readers.lists import ClassList, names_void, read_class_list
 from segrepro.scoring.extras import Extras
 from segrepro.scoring.ids import (
     Compared,
@@ -34,11 +38,25 @@ if TYPE_CHECKING:
     from segrepro.catalog.definitions import EvaluationOptions
     from segrepro.readers.split import Split
 
+_PATTERN_OPTIONS = ('--truth-names "{}"', '--prediction-names "{}"')
+
+
+@dataclass(frozen=True)
+class FileRules:
+    """How the files of the two sides are paired and decoded, where that is not plain from them."""
+
+    truth_names: str | None = None
+    prediction_names: str | None = None
+    palette: Literal["indices"] | None = None
+
 
 def class_list(classes: int | Sequence[str] | PathLike[str]) -> ClassList:
-    """From a number, the classes' names, or the path of a class list or label map."""
+    """From a number, a range of ids such as 1-3, the classes' names, or the path of a class list."""
     if not isinstance(classes, str | PathLike):
         return numbered(classes)
+    if span := re.fullmatch(r"\s*([0-9]{1,6})\s*-\s*([0-9]{1,6})\s*", str(classes)):
+        ids = range(int(span[1]), int(span[2]) + 1)
+        return ClassList(numbered([*map(str, ids)]).names, {own: index for index, own in enumerate(ids)})
     try:
         count = int(str(classes))
     except ValueError:
@@ -46,19 +64,51 @@ def class_list(classes: int | Sequence[str] | PathLike[str]) -> ClassList:
     return numbered(count)
 
 
+def own_numbering(prediction_ids: str | PathLike[str] | None, names: Sequence[str]) -> ClassList | None:
+    """The predictions' ids for the classes `names`: `truth`, `indices`, or a class list in any order."""
+    if prediction_ids in (None, "truth"):
+        return None
+    if prediction_ids == "indices":
+        return numbered(names)
+    listed, indices = read_class_list(Path(str(prediction_ids))), {name: n for n, name in enumerate(names)}
+    if unknown := [name for name in listed.names if name not in indices and not names_void(name)]:
+        raise InputError(
+            f"{prediction_ids} lists {some(unknown)}, but the classes are {some(names)}. Name them alike."
+        )
+    known = [*(indices.get(name, VOID) for name in listed.names), VOID]
+    return ClassList(
+        tuple(names), {own: known[index] for own, index in listed.file_ids.items()}, listed.colours
+    )
+
+
 def score_folders(
-    predictions: Path, truths: Path, rules: IdRules, average: Average = "union", allow_partial: bool = False
+    predictions: Path,
+    truths: Path,
+    rules: IdRules,
+    average: Average = "union",
+    allow_partial: bool = False,
+    files: FileRules = FileRules(),
 ) -> Evaluation:
-    pairing = pair(masks_in(predictions), masks_in(truths))
-    _refuse_unpaired(pairing.pairs, pairing.only_second, pairing.only_first, allow_partial)
-    files, colours = list(pairing.pairs.items()), rules.classes.colours
+    true, predicted = masks_in(truths, files.truth_names), masks_in(predictions, files.prediction_names)
+    pairing = pair(true, predicted, (files.truth_names, files.prediction_names), _PATTERN_OPTIONS)
+    unpredicted, untrue = _orphans(true, pairing.pairs), _orphans(predicted, {*pairing.pairs.values()})
+    _refuse_unpaired(pairing, unpredicted, untrue, allow_partial)
+    paths = [(stem, true[stem], predicted[other]) for stem, other in pairing.pairs.items()]
+    true_colours, colours = rules.classes.colours, (rules.numbering or rules.classes).colours
+    if not (true_colours or colours or files.palette or rules.threshold):
+        _refuse_palette_conflict([path[1] for path in paths], [path[2] for path in paths], rules.numbering)
+    from_roboflow = (truths / "_classes.csv").exists()
 
     def read(index: int) -> Compared:
-        stem, (predicted, true) = files[index]
-        return compared(stem, read_mask(predicted, colours), predicted, read_mask(true, colours), true)
+        stem, true_at, predicted_at = paths[index]
+        prediction = read_mask(predicted_at, colours, rules.threshold)
+        truth = read_mask(true_at, true_colours, rules.threshold)
+        if from_roboflow and not truth.any():  # A resized export leaves empty masks at their first size.
+            truth = np.zeros(prediction.shape, np.uint8)
+        return compared(stem, prediction, predicted_at, truth, true_at)
 
-    protocol = loose_protocol(rules, average, partial=bool(pairing.only_first or pairing.only_second))
-    return _evaluate(read, len(files), rules, protocol, allow_partial)
+    protocol = loose_protocol(rules, average, partial=bool(unpredicted or untrue))
+    return _evaluate(read, len(paths), rules, protocol, allow_partial)
 
 
 def score_split(
@@ -70,11 +120,14 @@ def score_split(
     shift: int = 0,
     allow_partial: bool = False,
     allow_extra: bool = False,
+    files: FileRules = FileRules(),
+    numbering_settled: bool = False,
+    threshold: float | None = None,
 ) -> Evaluation:
     """The result is comparable with a model's evaluation on that split.
 
     The predictions hold the ids and colours of `numbering`, or else the dataset's own. With `allow_extra`,
-    their folder may also hold those of other images.
+    their folder may also hold those of other images. `threshold` is for soft predictions.
     """
     from segrepro.scoring.protocol import protocol_of
 
@@ -82,12 +135,16 @@ def score_split(
         raise InputError(
             f"The {split.name} split of {split.dataset.name} has no labels. Choose another --split."
         )
-    split, prediction_of = find_predictions(predictions, split, numbering, allow_partial, allow_extra)
-    reader, rules, protocol = (
-        split.dataset.reader,
-        rules_of(split, numbering, shift),
-        protocol_of(split, options),
+    reader = split.dataset.reader
+    if threshold is not None:
+        numbering = numbered(split.dataset.classes)
+    split, prediction_of = find_predictions(
+        predictions, split, numbering, allow_partial, allow_extra, files, threshold
     )
+    rules = replace(
+        rules_of(split, numbering, shift), numbering_settled=numbering_settled, threshold=threshold
+    )
+    protocol = protocol_of(split, options)
     measure = measurer(Extras(options.boundary), rules)
 
     def read(index: int) -> Compared:
@@ -110,16 +167,24 @@ def find_predictions(
     numbering: ClassList | None,
     allow_partial: bool = False,
     allow_extra: bool = False,
+    files: FileRules = FileRules(),
+    threshold: float | None = None,
 ) -> tuple[Split, Callable[[int], tuple[np.ndarray, object]]]:
     """The images that have a prediction, and what reads the nth one's ids and says where they are from."""
     reader = split.dataset.reader
+    colours, threshold = (numbering or reader).colours, reader.threshold if threshold is None else threshold
     if isinstance(source, Path):
-        split, files = _matched(split, masks_in(source), allow_partial, allow_extra)
+        pattern = files.prediction_names
+        split, paths = _matched(split, masks_in(source, pattern), pattern, allow_partial, allow_extra)
+        if not (colours or files.palette or threshold):
+            truths = [path for each in split.ids if is_picture(path := reader.mask_path(split.name, each))]
+            own_choice = reader.published or "palette" in reader.definition.options
+            _refuse_palette_conflict([] if own_choice else truths, paths, numbering)
 
     def read(index: int) -> tuple[np.ndarray, object]:
         if isinstance(source, Path):
-            where: object = files[index]
-            ids = read_mask(files[index], (numbering or reader).colours)
+            where: object = paths[index]
+            ids = read_mask(paths[index], colours, threshold)
         else:
             where = f"The prediction for {split.ids[index]}"
             ids = as_ids(np.asarray(source.mask(split.ids[index])), where)
@@ -137,37 +202,66 @@ def _evaluate(
         return evaluate_masks(track(images, "Scoring masks", count), rules, protocol)
 
 
-def masks_in(folder: Path) -> dict[str, Path]:
-    if masks := find_masks(folder):
-        return masks
-    raise InputError(f"{folder} holds no masks. Give the folder of PNG, TIFF, BMP or .npy files.")
+def masks_in(folder: Path, pattern: str | None = None) -> dict[str, Path]:
+    """The masks that fit `pattern`, or without one, all but the photos that lie beside them."""
+    found = list(walk(folder, MASK_SUFFIXES))
+    masks, duplicates = by_stem(fitting(found, pattern) if pattern else masks_among_photos(found))
+    if duplicates:
+        raise InputError(first_few(duplicates))
+    if not masks:
+        named = f' named "{pattern}"' if pattern else ""
+        raise InputError(f"{folder} holds no masks{named}. Give the folder of PNG, TIFF, BMP or .npy files.")
+    return masks
 
 
 def _matched(
-    split: Split, masks: dict[str, Path], allow_partial: bool, allow_extra: bool
+    split: Split, masks: dict[str, Path], pattern: str | None, allow_partial: bool, allow_extra: bool
 ) -> tuple[Split, list[Path]]:
-    """The images that have a prediction, which is named by the image's id or by its file's stem."""
-    names = []
-    for image_id in split.ids:
-        photo = split.dataset.reader.image_path(split.name, image_id)
-        stems = [image_id, PurePosixPath(image_id).name, *([photo.stem] if photo else [])]
-        names.append([*dict.fromkeys(map(normalised, stems))])
-    uses = Counter(name for own in names for name in own)
-    found = {}
-    for position, own in enumerate(names):
-        if name := next(
-            (name for name in own if name in masks and (name == own[0] or uses[name] == 1)), None
-        ):
-            found[position] = masks.pop(name)
+    """The images that have a prediction, which is named after the image's id or else after its file."""
+
+    def paired(names: list[str]) -> tuple[list[str], Pairing]:
+        return names, pair(dict.fromkeys(names), masks, (None, pattern), _PATTERN_OPTIONS)
+
+    ids = [*map(normalised, split.ids)]
+    stems = Counter(image_id.rpartition("/")[2] for image_id in ids)
+    # Some predictions may lie in their image's subfolder, and others at the top.
+    tops = {own: stem for own in ids if own not in masks and stems[stem := own.rpartition("/")[2]] == 1}
+    names, pairing = paired([tops[own] if tops.get(own) in masks else own for own in ids])
+    if not pairing.pairs:
+        photos = [split.dataset.reader.image_path(split.name, image_id) for image_id in split.ids]
+        if len({photo and photo.stem for photo in photos} - {None}) == len(split):
+            names, pairing = paired([normalised(photo.stem) for photo in photos if photo])
+    found = {place: masks[pairing.pairs[name]] for place, name in enumerate(names) if name in pairing.pairs}
     unpredicted = [image_id for position, image_id in enumerate(split.ids) if position not in found]
-    _refuse_unpaired(found, unpredicted, [] if allow_extra else list(masks.values()), allow_partial)
+    untrue = [] if allow_extra else _orphans(masks, {*pairing.pairs.values()})
+    _refuse_unpaired(pairing, unpredicted, untrue, allow_partial)
     return (split.take(found) if unpredicted else split), list(found.values())
 
 
-def _refuse_unpaired(
-    paired: Collection[object], unpredicted: Sequence[object], untrue: Sequence[Path], allow_partial: bool
+def _orphans(masks: dict[str, Path], paired: Collection[str]) -> list[Path]:
+    return [path for stem, path in masks.items() if stem not in paired]
+
+
+def _refuse_palette_conflict(
+    truths: list[Path], predictions: list[Path], numbering: ClassList | None
 ) -> None:
+    # Predictions with ids of their own may well use the truth's colours at other indices.
+    sides = [[truths], [predictions]] if numbering else [[truths, predictions]]
+    for conflict in filter(None, (palette_conflict(*folders) for folders in sides)):
+        raise InputError(
+            f"The masks' palettes disagree: {conflict}. Say which marks the class:\n"
+            "  the colour:  a class list with lines such as road:128,64,128\n"
+            "  the index:   --palette indices"
+        )
+
+
+def _refuse_unpaired(
+    pairing: Pairing, unpredicted: Sequence[object], untrue: Sequence[Path], allow_partial: bool
+) -> None:
+    paired = pairing.pairs
     if not (unpredicted or untrue) or (allow_partial and paired):
+        if pairing.patterns[0] != pairing.patterns[1]:
+            say('Pairing truths named "{}" with predictions named "{}".'.format(*pairing.patterns))
         return
     sides = (unpredicted, "truths", "prediction"), (untrue, "predictions", "truth")
     faults = [
@@ -176,6 +270,5 @@ def _refuse_unpaired(
         if orphans
     ]
     partial = f", or pass --allow-partial to score the {len(paired):,} that are paired" if paired else ""
-    raise InputError(
-        "\n".join([*faults, f"Name each prediction as its truth is named, extension aside{partial}."])
-    )
+    fix = 'Name each prediction after its truth, or give patterns such as --prediction-names "{}_pred"'
+    raise InputError("\n".join([*faults, f"{fix}{partial}."]))

@@ -10,6 +10,7 @@ from segrepro.errors import InputError, unknown_name
 from segrepro.metrics.counts import Pairs, Tally, pair_up
 from segrepro.metrics.scores import TRUE
 from segrepro.protocols import MAX_CLASSES, VOID, Average
+from segrepro.readers.io.decode import THRESHOLD_ADVICE
 from segrepro.readers.io.pairing import some
 from segrepro.readers.lists import ClassList
 from segrepro.scoring.diagnostics import VOID_CLASS, shift_hint
@@ -21,6 +22,7 @@ DEFAULT_VOID = 255
 
 _UNKNOWN = VOID - 1
 _LARGEST_ID = 2**61
+_PLAUSIBLE_ACCURACY = 0.2
 
 
 Measurer = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
@@ -89,6 +91,10 @@ class IdRules:
     """The user chose `void` knowingly, so masks of only 0 and 255 are not ambiguous."""
     numbering: ClassList | None = None
     """The predictions' own ids for the same classes, where those are not the truth's."""
+    numbering_settled: bool = False
+    """The user said how the predictions are numbered, so no other numbering is tried."""
+    threshold: float | None = None
+    """The masks are soft, and a pixel has the second class from this value up."""
 
     def __post_init__(self) -> None:
         for value in (self.void or 0, self.shift, *self.mapping, *self.mapping.values()):
@@ -98,7 +104,8 @@ class IdRules:
     def options(self) -> dict[str, Any]:
         """For the protocol."""
         mapping = {str(source): int(target) for source, target in sorted(self.mapping.items())}
-        return {name: value for name, value in {"map": mapping, "shift": self.shift}.items() if value}
+        options = {"map": mapping, "shift": self.shift, "threshold": self.threshold}
+        return {name: value for name, value in options.items() if value}
 
     def meanings(self, shift: int = 0) -> dict[int, int]:
         """The class index, or VOID, of each id that a mask may hold."""
@@ -132,6 +139,34 @@ class _Table:
         return indices.astype(np.int16).repeat(np.diff(edges)).reshape(mask.shape)
 
 
+class _RivalNumbering:
+    """Tries the predicted ids as class indices, where the truth numbers its classes in another way."""
+
+    def __init__(self, rules: IdRules) -> None:
+        own, indices = rules.predicted_meanings(), range(len(rules.classes.names))
+        # Ids that are merely off by one keep their true score, with a hint.
+        alike = any(all(own.get(index + step) in (index, VOID) for index in indices) for step in (-1, 0, 1))
+        self._tried = not (alike or rules.numbering or rules.numbering_settled)
+        self._last, self._pixels = indices[-1], np.zeros(3, np.int64)
+
+    def add(self, pairs: Pairs, predicted_ids: np.ndarray) -> None:
+        if self._tried:
+            chosen = True, pairs.prediction == pairs.truth, predicted_ids == pairs.truth
+            self._pixels += [pairs.pixels[(pairs.truth != VOID) & each].sum() for each in chosen]
+
+    def advice(self) -> str:
+        labelled, as_given, as_indices = self._pixels.tolist()
+        if as_indices <= max(_PLAUSIBLE_ACCURACY * labelled, 2 * as_given):
+            return ""
+        return (
+            f"The predictions look like class indices (train ids), 0 to {self._last}: read so, "
+            f"{as_indices / labelled:.0%} of the pixels are right, against {as_given / labelled:.0%} in the "
+            "truth's own ids. Say which they hold:\n"
+            "  class indices:    --prediction-ids indices  (in a model: label_map_path, listing names)\n"
+            "  the truth's ids:  --prediction-ids truth    (or label_map_path, listing ids and names)"
+        )
+
+
 def measurer(extras: Extras, rules: IdRules) -> Measurer | None:
     """What measures `extras` on a truth and a prediction, as their masks hold them."""
     if not any(extras) or not rules.meanings():
@@ -147,14 +182,17 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
     if not rules.meanings():
         raise InputError(f"The label map {rules.mapping} leaves no id that is a class or void. Correct it.")
     true_index, predicted_index = _Table(rules.meanings()), _Table(rules.predicted_meanings())
-    tally, ids, true_ids = Tally(len(rules.classes.names)), [], set()
+    tally, ids, rival = Tally(len(rules.classes.names)), [], _RivalNumbering(rules)
+    true_ids: set[int] = set()
     for position, image in enumerate(images):
         truth, prediction, pixels = image.pairs
         pairs = Pairs(true_index(truth), predicted_index(prediction), pixels)
         if _UNKNOWN in pairs.truth:
-            raise _unknown_id(image.truth, truth[pairs.truth == _UNKNOWN], rules, protocol)
+            hint = _from_one(true_ids.union(truth.tolist()), rules)
+            raise _unknown_id(image.truth, truth[pairs.truth == _UNKNOWN], rules, protocol, hint)
+        rival.add(pairs, prediction)
         if _UNKNOWN in pairs.prediction:
-            hint = _shift_that_helps(pairs.truth, image.pairs, rules)
+            hint = rival.advice() or _shift_that_helps(pairs.truth, image.pairs, rules)
             unknown, own = prediction[pairs.prediction == _UNKNOWN], rules.numbering
             if own:
                 rules, hint = IdRules(own), hint or "Correct the mask, or the predictions' own class list."
@@ -165,6 +203,8 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
         true_ids.update(truth.tolist())
     counts = tally.counts()
     _refuse_ambiguous(true_ids, rules)
+    if advice := rival.advice():
+        raise InputError(advice)
     if not counts or not counts["plain"].sum(axis=0)[TRUE].any():
         raise InputError(
             "There is nothing to score: no truth has a labelled pixel. Check the masks and --void."
@@ -214,11 +254,25 @@ def _unknown_id(
     void = sorted(own for own, index in rules.meanings().items() if index == VOID)
     mapped = f" (mapped to {rules.mapping[found[0]]})" if found[0] in rules.mapping else ""
     fix = f"Correct the mask or --classes, or give it a meaning: --void {found[0]} or --map {found[0]}=ID."
-    fix = hint or ("Write the ids of the dataset's own label files." if protocol.dataset else fix)
+    if protocol.dataset:
+        fix = "Write the ids of the dataset's own label files, or list yours with --prediction-ids FILE."
+    if len(listed) == 2 and not hint and found[-1] > 2:
+        fix += f" {THRESHOLD_ADVICE}"
     return InputError(
         f"{where} holds the id {found[0]}{mapped}{f' (and {some(found[1:])})' if found[1:] else ''}, but the "
         f"{len(rules.classes.names):,} classes have ids from {min(listed)} to {max(listed)} and "
-        f"{f'void is {some(void)}' if void else 'nothing is void'}. {fix}"
+        f"{f'void is {some(void)}' if void else 'nothing is void'}. {hint or fix}"
+    )
+
+
+def _from_one(true_ids: set[int], rules: IdRules) -> str:
+    """Advice for truths of 1 to C and C classes, where making C void would lose one and shift the rest."""
+    count = len(rules.classes.names)
+    if 0 in true_ids or 0 not in rules.classes.file_ids or true_ids - rules.meanings().keys() != {count}:
+        return ""
+    return (
+        f"If they count from 1, give --classes 1-{count}, or number the lines of the class list. "
+        f"If {count} marks unlabelled pixels, give --classes 1-{count - 1} --void {count}."
     )
 
 

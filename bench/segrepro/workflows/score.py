@@ -1,7 +1,9 @@
 """`score`: predicted masks, in a folder or in memory, against true ones or a dataset's split."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
@@ -11,8 +13,8 @@ from segrepro.protocols import Average
 from segrepro.readers.lists import ClassList
 from segrepro.reporting.scores.details import guard_details, write_details
 from segrepro.scoring.arrays import score_arrays
-from segrepro.scoring.folders import class_list, score_folders, score_split
-from segrepro.scoring.ids import DEFAULT_VOID, IdRules, checked_average
+from segrepro.scoring.folders import FileRules, class_list, own_numbering, score_folders, score_split
+from segrepro.scoring.ids import DEFAULT_VOID, IdRules, checked_average, numbered
 from segrepro.scoring.result import Result, result
 
 Location = str | PathLike[str]
@@ -33,6 +35,11 @@ def score(
     average: Average | None = None,
     mapping: Mapping[int, int] | None = None,
     shift: int = 0,
+    prediction_ids: Location | None = None,
+    threshold: float | None = None,
+    palette: Literal["indices"] | None = None,
+    truth_names: str | None = None,
+    prediction_names: str | None = None,
     dataset: Location | None = None,
     split: str | None = None,
     allow_partial: bool = False,
@@ -49,16 +56,31 @@ def score(
     unlabelled pixels: 255 by default, or None. `mapping` renumbers both sides at once, before void is picked
     out; `shift` is first added to the predicted ids alone. `out` receives the details, in a form that
     `compare` takes. A likely mistake, such as ids that are off by one, also gives a warning.
+
+    `prediction_ids` says how the predictions are numbered: "truth", "indices" or a class list's path.
+    `threshold` makes soft masks binary. `palette="indices"` ignores the colours of palette masks.
+    `truth_names` and `prediction_names` are patterns such as "{}_pred", where {} is the shared part.
     """
     paths = [
         Path(each) if isinstance(each, str | PathLike) else None for each in (predictions, truths, classes)
     ]
     predicted, true, _ = paths
+    paths += [] if prediction_ids in (None, "truth", "indices") else [Path(str(prediction_ids))]
+    files = FileRules(truth_names, prediction_names, palette)
+    if palette not in (None, "indices") or (files != FileRules() and not predicted):
+        raise InputError('palette="indices", truth_names and prediction_names are for folders of files.')
     if dataset:
-        if not predicted or truths is not None or classes is not None or void != "default" or mapping:
+        if (
+            not predicted
+            or truths is not None
+            or classes is not None
+            or void != "default"
+            or mapping
+            or truth_names
+        ):
             raise InputError(
                 "--dataset gives the truth and its ids: give a folder of predictions, and drop TRUTH, "
-                "--classes, --void and --map."
+                "--classes, --void, --map and --truth-names."
             )
         from segrepro.catalog.catalog import Catalog
         from segrepro.catalog.definitions import EvaluationOptions
@@ -70,8 +92,17 @@ def score(
         opened = open_dataset(definition, Path(data) if data else None, allow_partial=allow_partial)
         guard_details(out, paths, opened)
         images = opened.split(split or opened.report_split, images=False)
+        _check_threshold(threshold, opened.classes, shift or prediction_ids)
         evaluation = score_split(
-            predicted, images, EvaluationOptions(), shift=shift, allow_partial=allow_partial
+            predicted,
+            images,
+            EvaluationOptions(),
+            numbering=own_numbering(prediction_ids, opened.classes),
+            numbering_settled=bool(prediction_ids),
+            shift=shift,
+            threshold=threshold,
+            files=files,
+            allow_partial=allow_partial,
         )
     elif truths is None or split or (predicted and classes is None):
         raise InputError("Give either TRUTH and --classes, or --dataset and --split.")
@@ -79,8 +110,18 @@ def score(
         guard_details(out, paths)
         listed = class_list(_CLASSES_OF_ARRAYS if classes is None else classes)
         rules = _rules(listed, void, mapping or {}, shift, in_memory=not predicted)
+        rules = replace(
+            rules,
+            numbering=own_numbering(prediction_ids, listed.names),
+            numbering_settled=bool(prediction_ids),
+        )
+        if threshold is not None:
+            _check_threshold(
+                threshold, listed.names, shift or prediction_ids or mapping or void not in ("default", None)
+            )
+            rules = IdRules(numbered(listed.names), threshold=threshold)
         if predicted and true:
-            evaluation = score_folders(predicted, true, rules, average or "union", allow_partial)
+            evaluation = score_folders(predicted, true, rules, average or "union", allow_partial, files)
         else:
             evaluation = score_arrays(predictions, truths, rules, average or "union")
     if out:
@@ -89,6 +130,14 @@ def score(
     for hint in scores.hints:
         warnings.warn(hint, ScoreHint, stacklevel=2)
     return scores
+
+
+def _check_threshold(threshold: float | None, classes: Sequence[str], renumbered: object) -> None:
+    if threshold is not None and (len(classes) != 2 or renumbered or not 0 < threshold < math.inf):
+        raise InputError(
+            "--threshold is the value, above 0, from which a pixel has the second of two classes. "
+            "Give two classes, and no --void, --map, --shift or --prediction-ids."
+        )
 
 
 def _rules(listed: ClassList, void: Any, mapping: Mapping[int, int], shift: int, in_memory: bool) -> IdRules:

@@ -8,6 +8,7 @@ from segrepro.errors import InputError
 from segrepro.protocols import VOID
 from segrepro.readers.folder import Folder, Found
 from segrepro.readers.io.decode import read_mask
+from segrepro.readers.io.names import SHARED
 from segrepro.readers.io.pairing import IMAGE_SUFFIXES, by_stem, walk
 from segrepro.readers.layout import Place, divided
 from segrepro.readers.lists import ClassList
@@ -59,7 +60,7 @@ class Cityscapes(Folder):
     def find_files(self, place: Place) -> Found:
         images, repeated_images = _ending_in(_PHOTO, place.images)
         masks, repeated_masks = _ending_in(_MASK, place.masks)
-        return Found(images, masks, _MASK, repeated_images + repeated_masks)
+        return Found(images, masks, (SHARED + _PHOTO, SHARED + _MASK), repeated_images + repeated_masks)
 
     def labelled(self, split: str) -> bool:
         # The test split's masks mark only what is ignored.

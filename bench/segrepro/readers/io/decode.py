@@ -1,7 +1,8 @@
 """The one decoder of photos and of masks, for training and scoring alike."""
 
+import struct
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,15 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from segrepro.errors import InputError
 from segrepro.protocols import MAX_PIXELS
 from segrepro.readers.io.pillow_limit import raised_limit
-from segrepro.readers.io.png import HEADER_BYTES, plain_png
+from segrepro.readers.io.png import HEADER_BYTES, PALETTE_BYTES, plain_png, png_palette
 
 Colour = tuple[int, int, int]
+
+MAX_BANDS = 512
+THRESHOLD_ADVICE = (
+    "If it is a binary mask that was smoothed or compressed, give --threshold 128, or `threshold = 128` "
+    "under a dataset's [options]."
+)
 
 _LOSSLESS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
 _UNLISTED = -1
@@ -20,28 +27,72 @@ _WHITE = (255, 255, 255)
 
 
 def read_image(path: Path, *, upright: bool = True) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, turned as its EXIF orientation asks unless `upright` is false."""
+    """(H, W, K) as the file holds it: uint8 RGB for an ordinary photo, or else every band in its own type.
+
+    It is turned as its EXIF orientation asks, unless `upright` is false.
+    """
+    if path.suffix.lower() in (".tif", ".tiff") and (bands := _read_bands(path)) is not None:
+        return bands
     with _opened(path) as image:
+        if image.format == "PNG" and _has_wide_channels(image):
+            import imagecodecs
+
+            wide = imagecodecs.png_decode(path.read_bytes())
+            return wide[..., : 3 if wide.shape[2] > 2 else 1]
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
-            return np.repeat(_eight_bit(np.asarray(image), path)[..., None], 3, axis=2)
+            return _native(np.array(image))[..., None]
         if image.mode == "RGB":
             return np.array(image)
         return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
 
 
+def image_size(path: Path, *, upright: bool = True) -> tuple[int, int]:
+    """The height and width of an ordinary photo, from its header."""
+    with _opened(path) as image:
+        turned = upright and image.getexif().get(ExifTags.Base.Orientation) in range(5, 9)
+        return (image.width, image.height) if turned else (image.height, image.width)
+
+
 def is_rotated(path: Path) -> bool:
     """Whether a photo's EXIF orientation turns or mirrors it."""
+    if path.suffix.lower() in (".tif", ".tiff"):  # Pillow always turns these, and tifffile never does.
+        return False
     with _opened(path) as image:
-        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+        # A PNG's `getexif` would decode it, to look for EXIF after the pixels.
+        return "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
 
 
-def read_mask(path: Path, colours: Mapping[Colour, int] | None = None) -> np.ndarray:
+def read_palette(path: Path) -> bytes:
+    """The R, G, B of each index of a palette mask. Empty for any other, or for a damaged file."""
+    with suppress(InputError, OSError):
+        with path.open("rb", buffering=0) as file:
+            start = file.read(PALETTE_BYTES)
+        if (palette := png_palette(start)) is not None:
+            return palette
+        with _opened(path) as image:
+            return bytes(image.getpalette() or ()) if image.mode == "P" else b""
+    return b""
+
+
+def binarised(values: np.ndarray, threshold: float) -> np.ndarray:
+    """1 from `threshold` up, and 0 below it. A mask of whole numbers up to 1 is binary already."""
+    return (
+        values >= (min(threshold, 1) if values.dtype.kind != "f" and values.max() <= 1 else threshold)
+    ).view(np.uint8)
+
+
+def read_mask(
+    path: Path, colours: Mapping[Colour, int] | None = None, threshold: float | None = None
+) -> np.ndarray:
     """The (H, W) integer ids of a mask, in the file's own width of integer. The array may be read-only.
 
-    `colours` gives the id of each colour. Without it, a palette mask is read by index.
+    `colours` gives the id of each colour. Without it, a palette mask is read by index. With a `threshold`,
+    the ids are 0 and 1, and the mask may be smoothed, compressed or made of probabilities.
     """
+    if threshold is not None:
+        return as_ids(binarised(_read_levels(path), threshold), path)
     if path.suffix.lower() == ".npy":
         return as_ids(_read_npy(path), path, colours)
     if not colours and (values := _read_plain_png(path)) is not None:
@@ -102,7 +153,16 @@ def _reading(path: Path) -> Iterator[None]:
         raise _too_large(path) from error
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{path} is damaged, or is not an image. Copy or export it again.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        EOFError,
+        TypeError,
+        RuntimeError,
+        IndexError,
+        struct.error,
+    ) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         raise InputError(f"{path} is damaged or truncated ({error}). Copy or export it again.") from error
@@ -124,6 +184,61 @@ def _read_plain_png(path: Path) -> np.ndarray | None:
         return png.decode(header + file.read())
 
 
+def _read_levels(path: Path) -> np.ndarray:
+    """How strongly a soft binary mask marks each pixel: its brightest channel."""
+    if path.suffix.lower() == ".npy":
+        levels = _read_npy(path)
+    else:
+        with _opened(path) as image:
+            painted = image.mode in ("P", "LA", "RGBA", "CMYK")
+            # A palette of colours, and not of greys, says nothing about strength.
+            entries = np.array(image.getpalette() or [0] * 3).reshape(-1, 3)
+            by_index = (
+                image.mode == "P"
+                and np.ptp(entries[np.unique(np.asarray(image)) % len(entries)], axis=1).any()
+            )
+            levels = np.asarray(image.convert("RGBA") if painted and not by_index else image)
+    return _without_alpha(levels, path).max(axis=2) if levels.ndim == 3 and levels.shape[2] > 1 else levels
+
+
+def _read_bands(path: Path) -> np.ndarray | None:
+    """Every band of a TIFF, whether its samples or its pages hold them. None for an ordinary photo."""
+    import tifffile
+
+    with _reading(path), tifffile.TiffFile(path) as tiff:
+        first = tiff.pages.first
+        size = first.imagelength, first.imagewidth
+        pages = [page.aspage() for page in tiff.pages if page.shape == first.shape]  # Overviews are smaller.
+        coded = first.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+        ordinary = coded or (
+            first.samplesperpixel in (1, 3) and first.photometric == first.samplesperpixel // 3 + 1
+        )
+        if len(pages) == 1 and ordinary and first.bitspersample <= 8 and first.sampleformat == 1:
+            return None
+        check_size(*size, path)
+        count = len(pages) * first.samplesperpixel * first.imagedepth
+        if count > MAX_BANDS or count * size[0] * size[1] > 4 * MAX_PIXELS:
+            raise InputError(
+                f"{path} has {count:,} bands of {size[1]}×{size[0]}. The limits are {MAX_BANDS} bands and "
+                f"{4 * MAX_PIXELS:,} values. Cut it into tiles, or a volume into slices."
+            )
+        layers = [
+            np.moveaxis(page.asarray(squeeze=False), (2, 3), (0, 1)).reshape(*size, -1) for page in pages
+        ]
+    if layers[0].dtype.kind not in "biuf":
+        raise InputError(f"{path} holds {layers[0].dtype} values. Save real numbers, such as the amplitude.")
+    return _native(layers[0] if len(layers) == 1 else np.concatenate(layers, axis=2))
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _has_wide_channels(image: ImageFile.ImageFile) -> bool:
+    """Whether it is 16-bit colour, of which Pillow keeps only the high byte."""
+    return len(image.getbands()) > 1 and any(";16" in str(tile.args) for tile in image.tile)
+
+
 def _read_npy(path: Path) -> np.ndarray:
     with _reading(path):
         # Mapping the file reads only its header, and never unpickles.
@@ -141,25 +256,20 @@ def _read_npy(path: Path) -> np.ndarray:
 def _refuse_inexact(image: ImageFile.ImageFile, path: Path) -> None:
     if image.format not in _LOSSLESS or "jpeg" in str(image.info.get("compression")):
         kind = "JPEG" if image.format in ("TIFF", "MPO") else image.format
-        raise InputError(f"{path} is a {kind} file, whose compression changes ids. Export masks as PNG.")
+        raise InputError(
+            f"{path} is a {kind} file, whose compression changes ids. Export masks as PNG. {THRESHOLD_ADVICE}"
+        )
     if getattr(image, "is_animated", False):
         raise InputError(f"{path} holds several frames. Save one mask a file.")
     if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
         raise InputError(f"{path} is a {image.mode} image. Export masks as grey, palette or RGB PNG.")
-    # Pillow keeps only the high byte of 16-bit colour, which would turn small ids into 0.
-    if len(image.getbands()) > 1 and any(";16" in str(tile.args) for tile in image.tile):
+    if _has_wide_channels(image):
         raise InputError(f"{path} has several 16-bit channels. Export it with one channel, or with 8 bits.")
-
-
-def _eight_bit(grey: np.ndarray, path: Path) -> np.ndarray:
-    if grey.dtype.kind == "f" or grey.min() < 0 or grey.max() > 0xFFFF:
-        raise InputError(f"{path} holds 32-bit values, whose range is unknown. Save it with 8 or 16 bits.")
-    return (grey >> 8).astype(np.uint8)
 
 
 def _whole_numbers(pixels: np.ndarray, where: object) -> np.ndarray:
     if pixels.dtype.kind in "iu":
-        return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+        return _native(pixels)
     if pixels.dtype.kind == "b":
         return pixels.astype(np.uint8)
     if pixels.dtype.kind != "f":
@@ -170,7 +280,8 @@ def _whole_numbers(pixels: np.ndarray, where: object) -> np.ndarray:
     if inexact.any():
         raise InputError(
             f"{where} holds {pixels[inexact][0]:g}, which is not a class id. "
-            "Save whole numbers, and resize masks by nearest neighbour."
+            f"Save whole numbers, and resize masks by nearest neighbour. "
+            "If it holds an object's probability, give --threshold 0.5."
         )
     return whole
 

@@ -54,10 +54,15 @@ class Lookup:
     def _unknown(self, value: int, where: object) -> InputError:
         void = [file_id for file_id, index in self.file_ids.items() if index == VOID]
         named = [file_id for file_id, index in self.file_ids.items() if index != VOID]
+        advice = ""
+        if value == len(named) == max(named) + 1:
+            advice = f" If the classes count from 1, number the lines of the class list from 1 to {value}."
+        elif len(named) == 2:
+            advice = " If it is a binary mask that was smoothed, set `threshold = 128` under [options]."
         return InputError(
             f"{where} holds the id {value}, but the classes are {_ranges(named)}"
             f"{f' and void is {_ranges(void)}' if void else ''}. "
-            "Correct the mask, or add the id to the dataset's class list, `void` or `map`."
+            "Correct the mask, or add the id to the dataset's class list, `void` or `map`." + advice
         )
 
 

@@ -1,9 +1,8 @@
-"""Finds files, and pairs them by their path under a folder less its extension, never by position."""
+"""Finds files, and names each by its path under a folder less its extension."""
 
 import os
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeGuard
 
@@ -81,21 +80,6 @@ def walk(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[str, Path]]:
                 pending.append((path, f"{prefix}{name}/", (*above, real)))
             elif dot + extension.lower() in suffixes:
                 yield normalised(prefix + stem), path
-
-
-@dataclass(frozen=True)
-class Pairing:
-    pairs: dict[str, tuple[Path, Path]]
-    only_first: list[Path]
-    only_second: list[Path]
-
-
-def pair(first: Mapping[str, Path], second: Mapping[str, Path]) -> Pairing:
-    return Pairing(
-        pairs={stem: (path, second[stem]) for stem, path in first.items() if stem in second},
-        only_first=[path for stem, path in first.items() if stem not in second],
-        only_second=[path for stem, path in second.items() if stem not in first],
-    )
 
 
 def some(items: Collection[object], most: int = 3) -> str:

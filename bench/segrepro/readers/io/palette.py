@@ -1,15 +1,21 @@
 """Class colours, and masks written with them."""
 
-from collections.abc import Sized
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sized
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from segrepro.errors import InputError
 from segrepro.files import replacing
+from segrepro.readers.io.decode import read_mask, read_palette
 from segrepro.readers.io.lookup import default_void
 
 VOID_COLOUR = (224, 224, 192)
+
+_MASKS_PER_PALETTE = 32
 
 
 def palette(classes: int | Sized) -> np.ndarray:
@@ -41,3 +47,50 @@ def write_ids(path: Path, ids: np.ndarray, colours: np.ndarray) -> None:
         image.putpalette(entries.tobytes())
     with replacing(path) as draft:
         image.save(draft, "PNG")
+
+
+def palette_conflict(*folders: Iterable[Path]) -> str | None:
+    """How palette masks disagree on which colour goes with which index, so that either could be the class.
+
+    Two folders may each have colours of their own. They disagree only if one paints wholly in the other's.
+    """
+    palettes = [{path: entries for path in folder if (entries := read_palette(path))} for folder in folders]
+    distinct = {entries for folder in palettes for entries in folder.values()}
+    if all(max(distinct, key=len).startswith(entries) for entries in distinct):
+        return None
+    used = [_entries_used(folder) for folder in palettes]
+    for own in used:
+        if conflict := _conflict(own, by_index=True):
+            return conflict
+    colours = [{colour for _, colour in own} for own in used]
+    alike = (
+        len(used) == 2
+        and min(map(len, colours)) > 1
+        and (colours[0] <= colours[1] or colours[1] <= colours[0])
+    )
+    return _conflict(used[0] | used[1], by_index=False) if alike else None
+
+
+def _entries_used(palettes: Mapping[Path, bytes]) -> dict[tuple[int, bytes], Path]:
+    """A file that uses each pair of an index and a colour. Of masks with one palette, only some are read."""
+    used: dict[tuple[int, bytes], Path] = {}
+    seen: Counter[bytes] = Counter()
+    for path, entries in palettes.items():
+        seen[entries] += 1
+        if seen[entries] <= _MASKS_PER_PALETTE:
+            with suppress(InputError):
+                for index in np.flatnonzero(np.bincount(read_mask(path).ravel())).tolist():
+                    used.setdefault((index, entries[3 * index : 3 * index + 3]), path)
+    return used
+
+
+def _conflict(used: Mapping[tuple[int, bytes], Path], by_index: bool) -> str | None:
+    first: dict[int | bytes, tuple[int, bytes]] = {}
+    for entry in used:
+        for key in entry if by_index else entry[1:]:
+            if (other := first.setdefault(key, entry)) != entry:
+                return ", and ".join(
+                    f"{used[index, colour]} paints index {index} in {','.join(map(str, colour))}"
+                    for index, colour in (other, entry)
+                )
+    return None

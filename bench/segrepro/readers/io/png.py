@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 HEADER_BYTES = 29
+PALETTE_BYTES = 1024
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _GREY, _PALETTE = 0, 3
@@ -62,3 +63,14 @@ def plain_png(header: bytes) -> PlainPng | None:
     if interlaced or not width or not height or (kind, bits) not in _MODES:
         return None
     return PlainPng(width, height, *_MODES[kind, bits])
+
+
+def png_palette(start: bytes) -> bytes | None:
+    """The palette, which may be empty, from a file's first bytes. None if they do not show it."""
+    if len(start) < HEADER_BYTES or not start.startswith(_START):
+        return None
+    if start[25] != _PALETTE:
+        return b""
+    before, found, after = start.partition(b"PLTE")
+    length = int.from_bytes(before[-4:])
+    return after[:length] if found and length <= len(after) else None
