@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import signal
 
 import pytest
@@ -41,6 +42,8 @@ def pytest_runtest_setup(item):
             _skip_unless_required("cuda")
     if item.get_closest_marker("detectron2") and importlib.util.find_spec("detectron2") is None:
         _skip_unless_required("detectron2")
+    if item.get_closest_marker("latex") and not shutil.which("pdflatex"):
+        _skip_unless_required("latex")
 
 
 def _skip_unless_required(what):

@@ -1,6 +1,7 @@
 """Users' text, such as class names, stays text in Markdown, LaTeX and CSV. For HTML, use `html.escape`."""
 
 import re
+import unicodedata
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -27,9 +28,53 @@ _LATEX = str.maketrans(
         "−": "$-$",
         "≥": r"$\geq$",
         "≤": r"$\leq$",
-        "σ": r"$\sigma$",
-        "γ": r"$\gamma$",
+        "`": r"\textasciigrave{}",
+        "→": r"$\rightarrow$",
     }
+)
+# What pdflatex sets with no package: ASCII, most accented Latin letters, and common signs.
+_NOT_IN_LATEX = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿ-ăĆ-ďĒ-ėĚ-ĥĨ-ĭİıĴ-ķĹ-ľŁ-ňŌ-ťŨ-űŴ-ž§°·µ–—\u2018\u2019“”…†‡±−≥≤→]+")
+_GREEK = dict(
+    zip(
+        "αβγδεζηθικλμνξπρςστυφχψωΓΔΘΛΞΠΣΦΨΩ",
+        [
+            "alpha",
+            "beta",
+            "gamma",
+            "delta",
+            "epsilon",
+            "zeta",
+            "eta",
+            "theta",
+            "iota",
+            "kappa",
+            "lambda",
+            "mu",
+            "nu",
+            "xi",
+            "pi",
+            "rho",
+            "varsigma",
+            "sigma",
+            "tau",
+            "upsilon",
+            "phi",
+            "chi",
+            "psi",
+            "omega",
+            "Gamma",
+            "Delta",
+            "Theta",
+            "Lambda",
+            "Xi",
+            "Pi",
+            "Sigma",
+            "Phi",
+            "Psi",
+            "Omega",
+        ],
+        strict=True,
+    )
 )
 
 
@@ -57,7 +102,21 @@ def markdown_code(value: object) -> Markdown:
 
 
 def escape_latex(value: object) -> str:
-    return one_line(value).translate(_LATEX)
+    """Other scripts become `\\segreprotext{as written}{as pdflatex can set it}`."""
+    text = unicodedata.normalize("NFC", one_line(value)).translate(_LATEX)
+    return _NOT_IN_LATEX.sub(_in_both_scripts, re.sub("(?<=-)(?=-)", "{}", text))
+
+
+def _in_both_scripts(found: re.Match[str]) -> str:
+    from anyascii import anyascii
+
+    written = "".join(filter(str.isprintable, found[0]))
+    bases = (unicodedata.normalize("NFD", letter)[0] for letter in written)
+    plain = (
+        f"$\\{_GREEK[base]}$" if base in _GREEK else anyascii(letter).translate(_LATEX)
+        for letter, base in zip(written, bases, strict=True)
+    )
+    return rf"\segreprotext{{{written}}}{{{''.join(plain)}}}"
 
 
 def escape_csv(value: object) -> str:

@@ -175,6 +175,19 @@ def read_ledger(folder: Path) -> Ledger:
     return {name: shared.get(name, set()) | local.get(name, set()) for name in shared | local}
 
 
+def outputs_in(folder: Path) -> set[str]:
+    """The names of the files and subfolders that segrepro wrote in `folder`, which no dataset includes."""
+    return {name.partition("/")[0] for name in read_ledger(folder)}
+
+
+def is_output(path: Path) -> bool:
+    """Whether segrepro wrote a file or folder, or all that a folder holds."""
+    if path.name in outputs_in(path.parent):
+        return True
+    held = (each for each in path.iterdir() if not each.name.startswith(".")) if path.is_dir() else iter(())
+    return (first := next(held, None)) is not None and is_output(first) and all(map(is_output, held))
+
+
 def _read(path: Path) -> Ledger:
     listed: Ledger = {}
     text = path.read_text(errors="replace") if path.is_file() else ""

@@ -14,7 +14,13 @@ from segrepro.files import read_text, write_text
 from segrepro.reporting.outcomes import Outcome, Outcomes
 
 _MEAN = r"(?:mean|average)(?: (?:accuracy|iou|iu))?|mio?u"
-_THEN_A_NUMBER = r"""[\s|:;,="'*]+(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)(?!\w|[.,/-]\d)"""
+_NUMBER = r"(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)(?!\w|[.,/-]\d)"
+# A name and its score, in either order: first on one line, then on any.
+_ORDERS = [
+    order
+    for gap in (r"""[ \t|:;,="'*]+""", r"""[\s|:;,="'*]+""")
+    for order in (rf"(?<!\w)(?:NAME){gap}{_NUMBER}", rf"(?<![\w.-]){_NUMBER}%?{gap}(?:NAME)(?!\w)")
+]
 _ROUNDING = 0.101
 
 
@@ -55,11 +61,14 @@ def record_server_result(outcomes: Outcomes, papers: Sequence[Paper], label: str
 
 
 def parse_server_result(text: str, classes: Sequence[str], where: object) -> dict[str, float]:
-    """Percent IoU by class, from any text in which each class's name is followed by its score."""
+    """Percent IoU by class, from any text in which every score follows its class's name, or precedes it."""
     text = unicodedata.normalize("NFKC", text)
     # Letters may be parted, as in "dining table" and "tv/monitor".
     patterns = {name: r"[\s/_-]?".join(map(re.escape, re.sub(r"[\s/_-]", "", name))) for name in classes}
-    found = {name: _numbers_after(pattern, text) for name, pattern in patterns.items()}
+    whole = [order for order in _ORDERS if all(_numbers(order, each, text) for each in patterns.values())]
+    # Read in the wrong order, every class takes its neighbour's score, and the mean is left with none.
+    order = next((order for order in whole if _numbers(order, _MEAN, text)), [*whole, _ORDERS[2]][0])
+    found = {name: _numbers(order, pattern, text) for name, pattern in patterns.items()}
     if absent := [name for name, numbers in found.items() if not numbers]:
         raise InputError(
             f"{where}: found no score for {', '.join(absent)}. Paste the server's whole table, "
@@ -75,7 +84,7 @@ def parse_server_result(text: str, classes: Sequence[str], where: object) -> dic
     if not 1 < scores[best] <= 100:
         raise InputError(f"{where}: the top score is {scores[best]:g}, for {best}. Give scores in percent.")
     mean = fmean(scores.values())
-    for stated in _numbers_after(_MEAN, text):
+    for stated in _numbers(order, _MEAN, text):
         if abs(stated - mean) > _ROUNDING:
             raise InputError(
                 f"{where}: it gives the mean as {stated:g}, but its classes average {mean:.2f}. "
@@ -84,8 +93,8 @@ def parse_server_result(text: str, classes: Sequence[str], where: object) -> dic
     return scores
 
 
-def _numbers_after(name: str, text: str) -> set[float]:
-    numbers = re.findall(rf"(?<!\w)(?:{name}){_THEN_A_NUMBER}", text, re.IGNORECASE)
+def _numbers(order: str, name: str, text: str) -> set[float]:
+    numbers = re.findall(order.replace("NAME", name), text, re.IGNORECASE)
     return {float(number.replace(",", ".")) for number in numbers}
 
 

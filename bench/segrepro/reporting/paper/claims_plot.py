@@ -1,11 +1,9 @@
 """Draws claims.png. matplotlib is slow to import, so this module loads only when the picture has changed."""
 
-import io
 import textwrap
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -13,7 +11,7 @@ from matplotlib.lines import Line2D
 from segrepro.formatting import counted
 from segrepro.reporting.paper.claims import Verdict
 from segrepro.reporting.paper.comparisons import POINTS
-from segrepro.reporting.paper.plots import STYLE
+from segrepro.reporting.render.figure import as_png, styled
 
 MOST_ROWS = 120
 
@@ -22,29 +20,27 @@ _PAPERS = {"marker": "D", "markersize": 5, "color": "#d9730d", "linestyle": ""}
 _ROW_INCHES, _PANEL_INCHES = 0.34, 0.6
 
 
+@styled
 def draw_claims(verdicts: Sequence[Verdict], stamp: str) -> bytes:
     """A panel for each unit, and a row for each claim, with the decided ones first."""
     panels: dict[str, list[Verdict]] = {}
     for verdict in sorted(verdicts, key=lambda each: not each.decided)[:MOST_ROWS]:
         panels.setdefault(verdict.shown.unit, []).append(verdict)
     heights = [_ROW_INCHES * len(rows) for rows in panels.values()]
-    with style.context(["default", STYLE]):
-        figure = Figure((11, sum(heights) + _PANEL_INCHES * len(panels) + 0.8), layout="constrained")
-        omitted = f" (the first {MOST_ROWS} of {len(verdicts)})" if len(verdicts) > MOST_ROWS else ""
-        figure.suptitle(f"Effects: each claim predicts one above 0{omitted}", fontweight="bold")
-        every = figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat
-        for axes, (unit, rows) in zip(every, panels.items(), strict=True):
-            _panel(axes, rows, unit)
-        key = {
-            "Ours, with its 95% interval": Line2D([], [], marker="o", color="black"),
-            "Inconclusive": Line2D([], [], marker="o", color=_OPEN, markerfacecolor="white"),
-        }
-        if any(each.shown.published_effect is not None for each in verdicts):
-            key["The paper's"] = Line2D([], [], **_PAPERS)  # type: ignore[arg-type]
-        figure.legend(key.values(), key, loc="outside lower center", ncols=3, frameon=False)
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=110, metadata={"Software": None, "Comment": stamp})
-    return png.getvalue()
+    figure = Figure((11, sum(heights) + _PANEL_INCHES * len(panels) + 0.8), layout="constrained")
+    omitted = f" (the first {MOST_ROWS} of {len(verdicts)})" if len(verdicts) > MOST_ROWS else ""
+    figure.suptitle(f"Effects: each claim predicts one above 0{omitted}", fontweight="bold")
+    every = figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat
+    for axes, (unit, rows) in zip(every, panels.items(), strict=True):
+        _panel(axes, rows, unit)
+    key = {
+        "Ours, with its 95% interval": Line2D([], [], marker="o", color="black"),
+        "Inconclusive": Line2D([], [], marker="o", color=_OPEN, markerfacecolor="white"),
+    }
+    if any(each.shown.published_effect is not None for each in verdicts):
+        key["The paper's"] = Line2D([], [], **_PAPERS)  # type: ignore[arg-type]
+    figure.legend(key.values(), key, loc="outside lower center", ncols=3, frameon=False)
+    return as_png(figure, stamp)
 
 
 def _panel(axes: Axes, rows: Sequence[Verdict], unit: str) -> None:

@@ -1,6 +1,5 @@
 """Draws figures. matplotlib is slow to import, so this module loads only when a figure has changed."""
 
-import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, style
+from matplotlib import colormaps
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 from PIL import Image
@@ -17,6 +16,7 @@ from segrepro.readers.io.lookup import default_void
 from segrepro.readers.io.palette import palette
 from segrepro.reporting.paper.cells import Block
 from segrepro.reporting.paper.panels import Gallery, Panel, Sheet, Surface
+from segrepro.reporting.render.figure import as_png, class_label, styled
 
 STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _BLUE, _ORANGE, _PLANE = "#1f6fb4", "#d9730d", "#d4b300"
@@ -25,30 +25,28 @@ _LEGEND_COLUMNS = 5
 _SHEET_COLUMNS = 4
 
 
+@styled
 def draw(title: str, panels: Sequence[Panel], stamp: str) -> bytes:
-    with style.context(["default", STYLE]):
-        sizes = [_inches(panel) for panel in panels]
-        widths, heights = zip(*sizes, strict=True)
-        shape: dict[str, Any]
-        if isinstance(panels[0], Surface):
-            size, shape = (max(6.0, sum(widths)), heights[0]), {"ncols": len(panels)}
-        else:
-            size, shape = (max(widths), sum(heights)), {"nrows": len(panels), "height_ratios": heights}
-        figure = Figure((size[0], size[1] + 0.4), layout="constrained")
-        figure.suptitle(textwrap.fill(title, int(size[0] * 11)), fontweight="bold")
-        for area, panel in zip(figure.subfigures(squeeze=False, **shape).flat, panels, strict=True):
-            match panel:
-                case Surface():
-                    _surface(area, panel)
-                case Block():
-                    _bars(area, panel)
-                case Gallery():
-                    _gallery(area, panel)
-                case Sheet():
-                    _sheet(area, panel)
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=110, metadata={"Software": None, "Comment": stamp})
-    return png.getvalue()
+    sizes = [_inches(panel) for panel in panels]
+    widths, heights = zip(*sizes, strict=True)
+    shape: dict[str, Any]
+    if isinstance(panels[0], Surface):
+        size, shape = (max(6.0, sum(widths)), heights[0]), {"ncols": len(panels)}
+    else:
+        size, shape = (max(widths), sum(heights)), {"nrows": len(panels), "height_ratios": heights}
+    figure = Figure((size[0], size[1] + 0.4), layout="constrained")
+    figure.suptitle(textwrap.fill(title, int(size[0] * 11)), fontweight="bold")
+    for area, panel in zip(figure.subfigures(squeeze=False, **shape).flat, panels, strict=True):
+        match panel:
+            case Surface():
+                _surface(area, panel)
+            case Block():
+                _bars(area, panel)
+            case Gallery():
+                _gallery(area, panel)
+            case Sheet():
+                _sheet(area, panel)
+    return as_png(figure, stamp)
 
 
 def _inches(panel: Panel) -> tuple[float, float]:
@@ -139,7 +137,9 @@ def _gallery(area: SubFigure, gallery: Gallery) -> None:
         row[0].set_ylabel(example.name[-24:], fontsize=7)
     for axes, heading in zip(grid[0], ["Image", *gallery.headings], strict=True):
         axes.set_title(textwrap.fill(heading, 24, break_on_hyphens=False), fontsize=9)
-    names = {index: gallery.classes[index][:22] for index in sorted(shown)} | {void: "unlabelled"}
+    names = {index: class_label(index, gallery.classes[index]) for index in sorted(shown)} | {
+        void: "unlabelled"
+    }
     area.legend(
         [Patch(facecolor=colours[index] / 255, edgecolor="grey") for index in names],
         list(names.values()),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from segrepro.markup import escape_latex
+from segrepro.markup import escape_latex, one_line
 from segrepro.table import Table
 
 _COLUMNS_PER_PAGE = 5
@@ -10,7 +10,9 @@ _COLUMNS_PER_PAGE = 5
 # LaTeX sets \@nodocument to \relax once a document has begun.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
 \documentclass{article}\usepackage{booktabs,graphicx}\def\segreproend{\end{document}}\begin{document}\fi
-\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}"""
+\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
+% If your document can set Greek, Cyrillic or CJK text, first define \segreprotext as #1.
+\providecommand{\segreprotext}[2]{#2}"""
 
 # Shrinks a table that is too wide, if the document has graphicx.
 _FITTED = (
@@ -27,7 +29,7 @@ def latex(
         paragraphs = r"\par ".join(map(escape_latex, footnotes))
         tables[-1] += "\n" + rf"\par\smallskip\parbox{{\linewidth}}{{{paragraphs}}}"
     floats = [f"{table}\n\\end{{table}}" for table in tables] or [escape_latex(title)]
-    head = [f"% {escape_latex(comment)}" for comment in (remark, *comments)]
+    head = [f"% {one_line(comment)}" for comment in (remark, *comments)]
     return "\n".join([*head, _OPENING, *floats, "\\segreproend\n"])
 
 

@@ -1,17 +1,18 @@
 """The picture of a confusion matrix."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from segrepro.reporting.render.figure import as_png, class_label, styled
+
 MOST_DRAWN = 40
 _SMALLEST_WRITTEN = 5
-_NAME_LENGTH = 22
 
 
+@styled
 def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str]) -> bytes:
     """Each row is a share of that class's `true` pixels, so one that was predicted void sums to less."""
     pixels = true + confusion.sum(axis=0)
@@ -24,12 +25,13 @@ def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str]
     side = 3.5 + 0.24 * len(drawn)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.add_subplot(facecolor="0.85")
+    axes.spines[:].set_visible(True)
     # A square root lets confusions of a few percent show beside the diagonal.
     picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))
     figure.colorbar(picture, label="% of the true class's pixels", ticks=[0, 5, 25, 50, 100], shrink=0.7)
-    labels = [_short(names[index]) for index in drawn]
-    axes.set_xticks(range(len(drawn)), labels, rotation=90, parse_math=False)
-    axes.set_yticks(range(len(drawn)), labels, parse_math=False)
+    labels = [class_label(index, names[index]) for index in drawn]
+    axes.set_xticks(range(len(drawn)), labels, rotation=90)
+    axes.set_yticks(range(len(drawn)), labels)
     axes.set(xlabel="Prediction", ylabel="Truth (grey: never true)" if np.isnan(shares).any() else "Truth")
     if len(drawn) < np.count_nonzero(pixels):
         axes.set_title(f"The {len(drawn)} largest of {len(names):,} classes")
@@ -37,10 +39,4 @@ def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str]
         share = shares[row, column]
         colour = "white" if share > 40 else "black"
         axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=7, color=colour)
-    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
-    return png.getvalue()
-
-
-def _short(name: str) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
+    return as_png(figure)
