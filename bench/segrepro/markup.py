@@ -33,7 +33,9 @@ _LATEX = str.maketrans(
     }
 )
 # What pdflatex sets with no package: ASCII, most accented Latin letters, and common signs.
-_NOT_IN_LATEX = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿ-ăĆ-ďĒ-ėĚ-ĥĨ-ĭİıĴ-ķĹ-ľŁ-ňŌ-ťŨ-űŴ-ž§°·µ–—\u2018\u2019“”…†‡±−≥≤→]+")
+_NOT_IN_LATEX = re.compile(
+    "[^ -~À-ÏÑ-Ýß-ïñ-ýÿ-ăĆ-ďĒ-ėĚ-ĥĨ-ĭİıĴ-ķĹ-ľŁ-ňŌ-ťŨ-űŴ-ž" + "§°·µ–—\u2018\u2019“”…†‡±−≥≤→]+"
+)
 _GREEK = dict(
     zip(
         "αβγδεζηθικλμνξπρςστυφχψωΓΔΘΛΞΠΣΦΨΩ",

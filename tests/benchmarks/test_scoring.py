@@ -68,6 +68,8 @@ def voc_like(generator):
 def folders(root, count):
     real = real_split("voc2012", "val")
     generator, sides = np.random.default_rng(0), [root / "predictions", root / "truths"]
+    for side in sides:
+        side.mkdir()
     for index in range(count):
         if index >= DISTINCT:
             for side in sides:

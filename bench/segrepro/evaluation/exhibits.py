@@ -3,10 +3,8 @@
 import gzip
 import io
 import tarfile
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -69,7 +67,5 @@ def _tar(members: Mapping[str, bytes]) -> bytes:
 
 
 def _mask_png(labels: np.ndarray, colours: np.ndarray) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "mask.png")
-        write_mask(path, labels, colours)
-        return path.read_bytes()
+    write_mask(png := io.BytesIO(), labels, colours)
+    return png.getvalue()

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from segrepro.errors import InputError
+from segrepro.outputs import is_output
 from segrepro.readers.io.decode import read_mask
 from segrepro.readers.io.names import pair
 from segrepro.readers.io.pairing import IMAGE_SUFFIXES, MASK_SUFFIXES, is_litter, walk
@@ -43,7 +44,8 @@ class Place:
 def children(folder: Path, names: Iterable[str]) -> list[Path]:
     """What the folder holds under any of these lower-case names, in either case, in their order."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [entry for name in names for entry in entries if entry.name.lower() == name]
+    named = [entry for name in names for entry in entries if entry.name.lower() == name]
+    return [entry for entry in named if not (entry.is_dir() and is_output(entry))]
 
 
 def only(candidates: list[Path], fix: str) -> Path | None:
@@ -116,7 +118,7 @@ def _other_masks(photos: Path, named: list[Path]) -> list[Path]:
     """The folders beside `photos`, of any other name, whose files pair with them and look like masks."""
     found, stems = [], None
     for folder in sorted(photos.parent.iterdir()) if photos.is_dir() else ():
-        if folder in (photos, *named) or is_litter(folder.name) or not folder.is_dir():
+        if folder in (photos, *named) or is_litter(folder.name) or not folder.is_dir() or is_output(folder):
             continue
         files = (
             {}

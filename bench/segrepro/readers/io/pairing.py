@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeGuard
 
 from segrepro.errors import InputError
+from segrepro.outputs import outputs_in
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
@@ -60,7 +61,7 @@ def by_stem(files: Iterable[tuple[str, Path]]) -> tuple[dict[str, Path], list[st
 
 
 def walk(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[str, Path]]:
-    """Each file's relative stem and path. Links are followed, and a broken one counts as a file."""
+    """Each file's relative stem and path. It follows links, even broken ones, and skips our own outputs."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check the path.")
     pending: list[tuple[Path, str, tuple[Path, ...]]] = [(folder, "", ())]
@@ -71,9 +72,10 @@ def walk(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[str, Path]]:
             continue
         with os.scandir(current) as entries:
             folders = {entry.name for entry in entries if entry.is_dir()}
+        ours = outputs_in(current)
         # Listing twice is quicker than joining paths: `iterdir` makes its own without parsing them.
         for path in current.iterdir():
-            if is_litter(name := path.name):
+            if is_litter(name := path.name) or name in ours:
                 continue
             stem, dot, extension = name.rpartition(".")
             if name in folders:

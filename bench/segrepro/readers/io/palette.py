@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from segrepro.errors import InputError
-from segrepro.files import replacing
 from segrepro.readers.io.decode import read_mask, read_palette
 from segrepro.readers.io.lookup import default_void
 
@@ -27,7 +27,7 @@ def palette(classes: int | Sized) -> np.ndarray:
     return colours
 
 
-def write_mask(path: Path, labels: np.ndarray, colours: np.ndarray) -> None:
+def write_mask(file: Path | BinaryIO, labels: np.ndarray, colours: np.ndarray) -> None:
     """Write ids as a PNG with `colours` as its palette and void as 255.
 
     Where the ids or the colours need more room than that, the PNG is 16-bit grey and void is 65535.
@@ -35,18 +35,17 @@ def write_mask(path: Path, labels: np.ndarray, colours: np.ndarray) -> None:
     void = default_void(max(len(colours), int(labels.max()) if labels.max() > 255 else 0))
     ids = labels.astype(np.uint8 if void == 255 else np.uint16)
     ids[labels < 0] = void
-    write_ids(path, ids, colours)
+    write_ids(file, ids, colours)
 
 
-def write_ids(path: Path, ids: np.ndarray, colours: np.ndarray) -> None:
+def write_ids(file: Path | BinaryIO, ids: np.ndarray, colours: np.ndarray) -> None:
     """uint8 ids get `colours` as their palette, and wider ones become 16-bit grey."""
     image = Image.fromarray(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))
     if ids.dtype == np.uint8:
         entries = palette(256)
         entries[: len(colours)] = colours
         image.putpalette(entries.tobytes())
-    with replacing(path) as draft:
-        image.save(draft, "PNG")
+    image.save(file, "PNG")
 
 
 def palette_conflict(*folders: Iterable[Path]) -> str | None:
