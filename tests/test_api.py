@@ -77,7 +77,7 @@ def test_the_callers_module_is_left_as_it_was_even_after_an_error(colours, devic
 
     before = condition()
     if classes == 3:
-        assert segrepro.evaluate(network, colours, device=device).images == 2
+        assert segrepro.evaluate(network, colours, device=device, margin=0).images == 2
     else:
         with pytest.raises(segrepro.InputError, match="scores 4 classes"):
             segrepro.evaluate(network, colours, device=device)

@@ -7,21 +7,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from segrepro.api import evaluate as evaluate
-    from segrepro.api import profile as profile
     from segrepro.errors import InputError as InputError
     from segrepro.kernels.argmax import upsample_argmax as upsample_argmax
     from segrepro.kernels.crf import dense_crf as dense_crf
     from segrepro.networks.holistic import holistic_filter as holistic_filter
+    from segrepro.workflows.compare import compare as compare
+    from segrepro.workflows.evaluate import evaluate as evaluate
+    from segrepro.workflows.load import load as load
+    from segrepro.workflows.plan import plan as plan
+    from segrepro.workflows.predict import predict as predict
+    from segrepro.workflows.profile import profile as profile
+    from segrepro.workflows.reproduce import report as report
+    from segrepro.workflows.reproduce import reproduce as reproduce
     from segrepro.workflows.score import score as score
+    from segrepro.workflows.train import train as train
 
 _HOMES = {
     "InputError": "errors",
+    "compare": "workflows.compare",
     "dense_crf": "kernels.crf",
-    "evaluate": "api",
+    "evaluate": "workflows.evaluate",
     "holistic_filter": "networks.holistic",
-    "profile": "api",
+    "load": "workflows.load",
+    "plan": "workflows.plan",
+    "predict": "workflows.predict",
+    "profile": "workflows.profile",
+    "report": "workflows.reproduce",
+    "reproduce": "workflows.reproduce",
     "score": "workflows.score",
+    "train": "workflows.train",
     "upsample_argmax": "kernels.argmax",
 }
 __all__ = list(_HOMES)

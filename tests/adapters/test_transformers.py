@@ -26,9 +26,9 @@ from segrepro.adapters.support.build import build
 from segrepro.adapters.support.weights import load_weights, save_tensors, save_weights, stored_spec
 from segrepro.adapters.transformers import adapter_for
 from segrepro.errors import InputError
-from segrepro.planning.bindings import Request
 from segrepro.protocols import Trainable
-from segrepro.workflows.models import refer
+from segrepro.workflows.models import resolve_model
+from segrepro.workflows.request import Request
 from user_folders import make_folder, write
 
 transformers = pytest.importorskip("transformers")
@@ -243,7 +243,7 @@ def test_a_checkpoint_needs_neither_its_source_nor_its_definition(saved, tmp_pat
     ours = built(toml)
     save_weights(ours, tmp_path / "w.safetensors", spec_of(toml), NAMES.values())
     shutil.rmtree(saved)
-    rebuilt = refer(Request(tmp_path / "runs"), str(tmp_path / "w.safetensors")).load(3)
+    rebuilt = resolve_model(Request(tmp_path / "runs"), str(tmp_path / "w.safetensors")).load(3)
     assert_same_mask(mask_of(rebuilt, photo()), mask_of(ours, photo()), agreement=1)
 
 
@@ -278,7 +278,7 @@ def test_a_head_starts_at_random_only_when_asked_and_is_never_evaluated_so(saved
     assert all(map(torch.equal, fresh.trunks()[0].parameters(), whole.trunks()[0].parameters()))
     assert fresh.predict(photo(64, 96)).scores["main"].shape == (1, 4, 16, 24)
     with pytest.raises(InputError, match="no weights of its own"):
-        refer(Request(tmp_path / "runs"), str(toml))
+        resolve_model(Request(tmp_path / "runs"), str(toml))
 
 
 def test_an_imagenet_encoder_loads_and_one_of_another_size_does_not(tmp_path):

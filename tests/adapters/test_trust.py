@@ -4,8 +4,8 @@ import torch
 from outside_models import built, define, run, spec_of
 from segrepro.adapters.support.weights import save_tensors, save_weights
 from segrepro.errors import InputError
-from segrepro.planning.bindings import Request
-from segrepro.workflows.models import refer
+from segrepro.workflows.models import resolve_model
+from segrepro.workflows.request import Request
 from user_folders import make_folder, write
 
 MODULE = "segrepro.adapters.module:Module"
@@ -68,10 +68,12 @@ def test_metadata_cannot_name_a_call_that_the_catalog_does_not(tmp_path, catalog
 
 def test_metadata_cannot_choose_the_file_that_runs(tmp_path, catalog, stranger):
     path = checkpoint(tmp_path, parameters={"factory": "model:make", "code_path": str(stranger / "model.py")})
-    assert refer(Request(tmp_path / "runs", [catalog]), str(path)).load(3).network.out_channels == 3
+    assert resolve_model(Request(tmp_path / "runs", [catalog]), str(path)).load(3).network.out_channels == 3
     builtin = spec_of("fcn-plus").model_dump(mode="json")
     builtin["parameters"] |= {"code_path": str(stranger / "model.py"), "trunk_path": str(stranger)}
-    parameters = refer(Request(tmp_path / "runs"), str(checkpoint(tmp_path, **builtin))).spec.parameters
+    parameters = resolve_model(
+        Request(tmp_path / "runs"), str(checkpoint(tmp_path, **builtin))
+    ).spec.parameters
     assert parameters["code_path"] == parameters["trunk_path"] == ""
 
 
@@ -79,8 +81,8 @@ def test_a_checkpoint_brings_its_preprocessing_and_classes_once_its_catalog_is_g
     toml, path = catalog / "models/mine.toml", tmp_path / "w.safetensors"
     save_weights(built(toml), path, spec_of(toml), ["sky", "sea:calm", "land"])
     with pytest.raises(InputError, match="--catalog"):
-        refer(Request(tmp_path / "runs"), str(path))
+        resolve_model(Request(tmp_path / "runs"), str(path))
     write(toml, TOML.replace("mean = [0.1, 0.2, 0.3]", ""))
-    loaded = refer(Request(tmp_path / "runs", [catalog]), str(path)).load(3)
+    loaded = resolve_model(Request(tmp_path / "runs", [catalog]), str(path)).load(3)
     assert loaded.class_names == ("sky", "sea:calm", "land")
     assert torch.allclose(loaded.pixel_mean.flatten(), torch.tensor([25.5, 51, 76.5]))

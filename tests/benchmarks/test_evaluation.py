@@ -18,6 +18,7 @@ from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.catalog.models import specify
+from segrepro.catalog.settings import Settings
 from segrepro.evaluation.evaluator import evaluate_split
 from segrepro.hardware import Hardware
 from segrepro.profiling.flops import count_flops
@@ -34,7 +35,10 @@ def briefly_trained(hardware):
     torch.manual_seed(0)
     catalog, generator = Catalog(), np.random.default_rng(2)
     spec = specify(
-        catalog, catalog.model("fcn-plus"), sized("paper", "demo"), sized({"trunk": "resnet18"}, {})
+        catalog,
+        catalog.model("fcn-plus"),
+        sized("paper", "demo"),
+        Settings.parse(sized({"trunk": "resnet18"}, {})),
     )
     model = hardware.place(build(spec, CLASSES, pretrained=False))
     optimiser = torch.optim.AdamW(model.parameters(), 5e-4)

@@ -3,6 +3,7 @@ import pytest
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.deviations import deviations
 from segrepro.catalog.runs import Resolver
+from segrepro.catalog.settings import Settings
 from segrepro.catalog.targets import select
 from segrepro.errors import InputError
 from user_folders import write
@@ -13,7 +14,7 @@ RUN = '[runs.a]\nmodel = "fcn-plus"\ndataset = "sift-flow"\n'
 
 
 def resolved(run, profile="paper", paper="holistic", **settings):
-    return Resolver(CATALOG, CATALOG.paper(paper), profile, settings).named(run)
+    return Resolver(CATALOG, CATALOG.paper(paper), profile, Settings.parse(settings)).named(run)
 
 
 @pytest.mark.parametrize("profile", ["demo", "quick", "fast", "paper"])

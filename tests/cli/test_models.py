@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from outside_models import define, run, run_json
-from segrepro.adapters.support.libraries import LIBRARIES, Library
+from segrepro.catalog.libraries import LIBRARIES, Library
 from user_folders import write
 
 CODE = """
@@ -41,7 +41,7 @@ def listed(*options):
 
 
 def test_listing_imports_no_torch():
-    code = "import sys, segrepro.api; from segrepro.cli.main import main\n"
+    code = "import sys, segrepro; from segrepro.cli.main import main\n"
     code += "main(['models', 'list'], standalone_mode=False); assert 'torch' not in sys.modules"
     assert "holistic-fcn-plus" in subprocess.check_output([sys.executable, "-c", code], text=True)
 

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from handmade_store import read_csv
-from segrepro.adapters.support import libraries
+from segrepro.catalog import libraries
 from segrepro.cli.main import main
 from segrepro.profiling import measure
 from segrepro.profiling.timing import Stopwatch
@@ -65,7 +65,7 @@ def test_each_command_measures_afresh_and_keeps_its_samples(tmp_path):
     assert second[0]["gflops"] == second[1]["gflops"]
     store, out = Store(tmp_path / "runs"), tmp_path / "reports/demo"
     assert [record.kind for record in store.records()] == ["profile"] * 2
-    assert store.record(store.find("fcn-plus", "profile")).result["rows"] == second
+    assert store.record(store.names("profile")["fcn-plus"]).result["rows"] == second
     assert json.loads((out / "profile.json").read_text()) == second
     assert [float(line["latency_ms"]) for line in read_csv(out / "profile.csv")] == [
         row["latency_ms"] for row in second

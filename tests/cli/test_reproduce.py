@@ -81,7 +81,7 @@ def test_rows_that_lack_data_are_marked_missing_and_exit_3(segrepro, tmp_path):
     write(tmp_path / "mine.toml", runs + rows)
     write(tmp_path / "here.toml", 'reader = "auto"\nroot = "pets"')
     write(tmp_path / "gone.toml", 'reader = "folder"\nroot = "nowhere"')
-    assert "nowhere" in segrepro("reproduce mine.toml --set steps=2", 3).stderr
+    assert "nowhere" in segrepro("reproduce mine.toml --profile demo --set steps=2", 3).stderr
     assert statuses("demo", "T1") == {"Here": "stand-in", "Gone": "missing"}
 
 
@@ -106,14 +106,14 @@ def test_a_faulty_file_exits_2_before_any_training(segrepro, tmp_path, name):
         tmp_path / "mine.toml",
         '[runs.a]\nmodel = "fcn-plus"\ndataset = "pets"\n[tables.1]\nrows = [{ label = "A", run = "a" }]',
     )
-    assert name in segrepro("reproduce mine.toml --set steps=2", 2).stderr
+    assert name in segrepro("reproduce mine.toml --profile demo --set steps=2", 2).stderr
     assert not trainings()
 
 
 def test_a_trained_model_is_found_by_its_name_its_run_its_key_or_its_weights(segrepro, tmp_path):
     make_dataset(tmp_path / "pets")
     assert "segrepro train fcn-plus" in segrepro("evaluate fcn-plus --dataset pets", 2).stderr
-    run = json.loads(segrepro("train fcn-plus --dataset pets --set steps=3 --json").stdout)
+    run = json.loads(segrepro("train fcn-plus --profile demo --dataset pets --set steps=3 --json").stdout)
     Path("copy.safetensors").write_bytes(Path(run["weights"]).read_bytes())
     references = ["fcn-plus", "fcn-plus --set steps=3", "fcn-plus-pets", run["key"][:6], "copy.safetensors"]
     results = [json.loads(segrepro(f"evaluate {name} --dataset pets --json").stdout) for name in references]
@@ -126,7 +126,7 @@ def test_a_trained_model_is_found_by_its_name_its_run_its_key_or_its_weights(seg
 
 def test_a_composed_model_trains_its_parts_in_turn(segrepro, tmp_path):
     make_dataset(tmp_path / "pets")
-    log = segrepro("train oa-seg --dataset pets --set steps=2").stderr
+    log = segrepro("train oa-seg --profile demo --dataset pets --set steps=2").stderr
     stages = ["train oa-seg.proposer", "propose oa-seg.proposer", "train oa-seg.segmenter"]
     assert sorted(stages, key=log.index) == stages
     assert json.loads(segrepro("evaluate oa-seg --dataset pets --json").stdout)["images"] == 3

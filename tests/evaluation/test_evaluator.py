@@ -24,7 +24,7 @@ from segrepro.evaluation.shards import merge
 from segrepro.hardware import Hardware
 from segrepro.metrics.boundary import boundary_counts
 from segrepro.protocols import Prediction
-from segrepro.scoring.result import describe, result, summary
+from segrepro.scoring.result import result
 from slow_scores import mask_pairs, slow_counts
 from toy_segmenters import CLASSES, CPU, NearestColour, evaluated, resized, stock_counts
 from user_folders import make_folder, opened
@@ -147,7 +147,7 @@ def test_the_gallery_holds_what_was_counted(painted, tmp_path):
     assert np.array_equal(
         boundary_counts(painted.labels(7), labels, CLASSES), evaluation.counts["boundary"][7]
     )
-    facts = summary(evaluation)
+    facts = result(evaluation).as_json()
     assert facts["intervals"]["boundary_iou"][0] < facts["boundary_iou"] < facts["miou"]
 
 
@@ -195,8 +195,8 @@ def test_an_unlabelled_split_leaves_the_servers_archives(painted, tmp_path):
         assert np.array_equal(
             mask, full_scores(torch.tensor(split.image(2)).permute(2, 0, 1)[None]).argmax(0)
         )
-    assert (evaluation.counts, summary(evaluation)["miou"]) == ({}, None)
-    assert "no labels" in describe(evaluation)
+    assert (evaluation.counts, result(evaluation).as_json()["miou"]) == ({}, None)
+    assert "no labels" in result(evaluation).describe()
     with pytest.raises(InputError, match="no labels"):
         evaluated(NearestColour(), split)
     stored = SimpleNamespace(mask=lambda image_id: painted.dataset.reader.mask("val", image_id))

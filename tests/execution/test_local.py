@@ -13,7 +13,7 @@ from segrepro.execution import devices, execute
 from segrepro.execution.backends import local
 from segrepro.execution.devices import listed_devices
 from segrepro.execution.logs import LOG, copied_to_log
-from segrepro.execution.run_job import Resources
+from segrepro.execution.resources import Resources
 from segrepro.execution.schedule import Schedule
 from segrepro.execution.status import table
 from segrepro.planning.jobs import Job

@@ -6,8 +6,9 @@ import pytest
 
 from segrepro.catalog.targets import select
 from segrepro.errors import InputError
-from segrepro.planning.bindings import Request, make_plan
 from segrepro.planning.estimate import Estimator
+from segrepro.workflows.plan import make_plan
+from segrepro.workflows.request import Request
 from small_training import make_dataset
 from user_folders import save, write
 
@@ -24,9 +25,9 @@ rows = [{{ label = "{name}", run = "{name}" }}]
 
 @pytest.fixture
 def plan(tmp_path):
-    def make(*targets, rows=(), **options):
-        request = Request(tmp_path / "runs", **options)
-        return make_plan(request, select(request.catalog, list(map(str, targets)), rows))
+    def make(*targets, rows=(), seeds=1, **options):
+        request = Request.parse(store=tmp_path / "runs", **options)
+        return make_plan(request, select(request.catalog, list(map(str, targets)), rows), seeds)
 
     return make
 
@@ -120,12 +121,12 @@ def test_changed_initial_weights_make_a_run_stale(plan, paper, tmp_path):
 )
 def test_a_shortened_run_is_a_stand_in(plan, paper, settings, reason):
     settings = {"batch_size": 8} | settings
-    assert plan(paper, chosen_profile="quick", settings=settings).bindings[0].stand_in == reason
+    assert plan(paper, profile="quick", settings=settings).bindings[0].stand_in == reason
 
 
 def test_a_larger_holdout_is_no_cut(plan, paper):
     paper.write_text(paper.read_text().replace("steps = 20", "epochs = 100, holdout = 1"))
-    assert plan(paper, chosen_profile="quick", settings={"holdout": 2}).bindings[0].stand_in is None
+    assert plan(paper, profile="quick", settings={"holdout": 2}).bindings[0].stand_in is None
 
 
 @pytest.mark.parametrize(
@@ -136,13 +137,13 @@ def test_a_declared_subset_may_test_a_claim_unless_it_is_also_cut(plan, paper, s
     definition = 'reader = "auto"\nroot = "pets"\npartial = true\n[splits]\ntrain = 50\nval = 50'
     write(paper.with_name("some.toml"), definition)
     paper.write_text(paper.read_text().replace('"pets"', '"some.toml"'))
-    (binding,) = plan(paper, chosen_profile="quick", settings=settings).bindings
+    (binding,) = plan(paper, profile="quick", settings=settings).bindings
     assert "trained on a subset of 10 images" in binding.stand_in
     assert binding.only_a_subset is only_a_subset
 
 
 def test_a_users_own_run_departs_from_no_paper(plan, paper):
-    listed = plan(paper, chosen_profile="quick").bindings[0].deviations
+    listed = plan(paper, profile="quick").bindings[0].deviations
     assert listed[0].startswith("network: trunk resnet50.tv_in1k (in place of resnet152)")
     assert "paper" not in " ".join(listed)
 
@@ -181,7 +182,7 @@ def test_a_size_counts_the_network_that_set_asks_for(plan):
 
 def test_sizes_need_no_data_and_are_of_the_full_width_networks(plan, tmp_path):
     missing, demo = plan("oaseg:table5", data=tmp_path), plan("oaseg:table5")
-    assert missing.missing
+    assert missing.explain_missing()
     assert missing.jobs.keys() == keys(demo, "size") != set()
 
 
@@ -192,7 +193,7 @@ def test_a_setting_that_changes_nothing_is_refused(plan):
 
 def test_estimates_grow_with_the_work(plan, paper, tmp_path):
     def seconds(**settings):
-        jobs = plan(paper, chosen_profile="quick", settings={"steps": 10**5} | settings).jobs.values()
+        jobs = plan(paper, profile="quick", settings={"steps": 10**5} | settings).jobs.values()
         return sum(map(Estimator(Request(tmp_path / "runs").store, "cpu").seconds, jobs))
 
     assert seconds(steps=3 * 10**5) == pytest.approx(3 * seconds(), rel=0.01)
@@ -206,7 +207,7 @@ def test_estimates_grow_with_the_work(plan, paper, tmp_path):
 def test_a_parameter_that_only_shares_a_name_leaves_the_estimate_alone(plan, paper, tmp_path, name, value):
     def seconds(parameters):
         estimator = Estimator(Request(tmp_path / "runs").store, "cpu")
-        jobs = plan(paper, chosen_profile="quick").jobs.values()
+        jobs = plan(paper, profile="quick").jobs.values()
         models = [job.model.model_copy(update={"parameters": parameters}) for job in jobs]
         changed = [job.model_copy(update={"model": model}) for job, model in zip(jobs, models, strict=True)]
         return list(map(estimator.seconds, changed))
@@ -216,7 +217,7 @@ def test_a_parameter_that_only_shares_a_name_leaves_the_estimate_alone(plan, pap
 
 def test_a_speed_learnt_on_two_threads_is_scaled_for_one(plan, paper, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    jobs = plan(paper, chosen_profile="quick", settings={"steps": 10**5}).jobs.values()
+    jobs = plan(paper, profile="quick", settings={"steps": 10**5}).jobs.values()
     store = Request(tmp_path / "runs").store
 
     def seconds(threads):

@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from forked import wait_until
-from segrepro.cli.request import with_resources
+from segrepro.cli.resources import runs_jobs
 from segrepro.execution.backends import slurm
-from segrepro.execution.run_job import Resources, SlurmOptions
+from segrepro.execution.resources import Resources, SlurmOptions
 from segrepro.execution.schedule import Schedule
 from segrepro.store.store import Store
 
@@ -43,7 +43,7 @@ def cancel_all(project):
 
 def parsed(*arguments):
     found = []
-    command = click.command()(with_resources(lambda resources: found.append(resources)))
+    command = click.command()(runs_jobs(lambda **given: found.append(Resources.parse(given)[0])))
     result = CliRunner().invoke(command, arguments)
     return found[0].slurm if found else f"{result.output} {result.exception}"
 

@@ -85,7 +85,11 @@ def test_seeds_are_averaged_and_their_spread_kept_apart(tmp_path):
         ),
         ({"trainings": [["ab12"]]}, "missing", "its jobs are pending"),
         ({"trainings": [["dead"]]}, "failed", "job dead failed: the loss is NaN at step 7"),
-        ({"digest": "older"}, "missing", "stale: its definition has changed since it ran"),
+        (
+            {"digest": "older", "own_definitions": "older"},
+            "missing",
+            "stale: its definition or code has changed since it ran",
+        ),
     ],
 )
 def test_a_gap_says_why(tmp_path, fields, status, note):

@@ -15,6 +15,8 @@ from segrepro.reporting.profile.accuracy import by_protocol, stored_scores
 from segrepro.reporting.profile.curves import families, table
 from segrepro.reporting.profile.tensorboard import write_events
 from segrepro.store.results import Binding
+from segrepro.workflows.curves import default_folder
+from segrepro.workflows.request import Request
 
 HOUR = 3600
 
@@ -53,7 +55,7 @@ def test_seeds_are_gathered_by_name_with_their_spread(study):
     found = summary(study, "a")
     assert [found[f"seconds{end}"] / HOUR for end in ("", "_sd", "_low", "_high")] == [2, 1, 1, 3]
     assert [seed["seed"] for seed in found["seeds"]] == [0, 1, 2]
-    assert [run.name for run in families(study.store, [])] == ["a", "ab-seed1"]
+    assert [run.name for run in families(study.store, [])] == ["a", "a-seed3", "ab-seed1"]
 
 
 def test_one_seed_that_misses_the_target_leaves_no_mean(study):
@@ -66,17 +68,20 @@ def test_one_seed_that_misses_the_target_leaves_no_mean(study):
 
 
 def test_a_papers_run_has_its_bindings_seeds_and_sums_its_stages(study):
-    joined = []
+    joined, stages = [], []
     for seed, scores in enumerate([(10, 40, 40), (10, 20, 40, 40)]):
         boxes = trained(study, f"boxes{seed}", 80, 80, seed=seed)
         masks = trained(study, f"masks{seed}", *scores, needs=(boxes,), seed=seed)
         joined.append(changed(study, study.job("train"), needs=(boxes, masks)))
-    study.store.bind(Binding(paper="p", run="r", profile="quick", digest="", weights=joined))
+        stages.append((boxes, masks))
+    study.store.bind(
+        Binding(paper="p", run="r", profile="quick", digest="", weights=joined, trainings=stages)
+    )
     found = summary(study, "p:r")
     assert [seed["seconds"] / HOUR for seed in found["seeds"]] == [3, 4]
     assert [seed["train_seconds"] / HOUR for seed in found["seeds"]] == [5, 6]
-    assert speed.default_folder(study.store, ["p:r"], None, "paper").name == "quick"
-    assert speed.default_folder(study.store, ["p:r", "fcn-8s"], None, "paper").name == "paper"
+    assert default_folder(Request(study.store.root), ["p:r"], "paper").name == "quick"
+    assert default_folder(Request(study.store.root), ["p:r", "fcn-8s"], "paper").name == "paper"
 
 
 def test_a_run_without_held_out_scores_is_refused(study):

@@ -5,6 +5,7 @@ import torch
 from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.models import specify
+from segrepro.catalog.settings import Settings
 from segrepro.networks.layers import Scorer
 from segrepro.protocols import CHANNELS, VOID, Batch
 
@@ -14,7 +15,11 @@ CLASSES = 5
 def build_model(name, profile="demo", classes=CLASSES, pretrained=False, **settings):
     catalog = Catalog()
     torch.manual_seed(0)
-    return build(specify(catalog, catalog.model(name), profile, settings), classes, pretrained=pretrained)
+    return build(
+        specify(catalog, catalog.model(name), profile, Settings.parse(settings)),
+        classes,
+        pretrained=pretrained,
+    )
 
 
 def with_random_scorers(model):

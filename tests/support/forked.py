@@ -79,6 +79,7 @@ class Project:
 
     def start(self, *arguments, mishap="", environment=(), **options):
         words = [*arguments, "--catalog", self.catalog]
+        words += ["--profile", "demo"] if arguments[0] != "runs" else []
         command = Command(self.folder, words, {"TOY_MISHAP": mishap, **dict(environment)}, **options)
         self.commands.append(command)
         return command

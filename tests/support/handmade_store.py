@@ -8,6 +8,8 @@ from PIL import Image
 
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.runs import Resolver
+from segrepro.catalog.settings import Settings
+from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.report import write_reports
 from segrepro.store.results import Binding, Evaluation, JobRecord, Point, Protocol, Training
 from segrepro.store.store import Store
@@ -109,12 +111,18 @@ class Study:
         """Each evaluation is a key, or plain counts."""
         paper = paper or self.paper
         keys = [each if isinstance(each, str) else self.evaluation(each) for each in evaluations]
-        digest = Resolver(self.catalog, paper, self.profile, fields.get("settings")).named(run).digest()
+        digest = (
+            Resolver(self.catalog, paper, self.profile, Settings.parse(fields.get("settings", {})))
+            .named(run)
+            .digest()
+        )
         known = {"paper": paper.name, "run": run, "profile": self.profile, "digest": digest}
         self.store.bind(Binding(**known | fields, evaluations=keys))
 
     def report(self, *papers):
-        return write_reports(self.catalog, self.store, papers or [self.paper], self.profile, self.out)
+        return write_reports(
+            Outcomes(self.catalog, self.store, self.profile), papers or [self.paper], self.out
+        )
 
     def cells(self):
         """results.csv, by row and column."""

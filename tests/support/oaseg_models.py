@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.models import specify
+from segrepro.catalog.settings import Settings
 from segrepro.protocols import Batch
 
 CLASSES = 5
@@ -15,7 +16,9 @@ CLASSES = 5
 def model(name, profile="demo", classes=CLASSES, **settings):
     catalog = Catalog()
     torch.manual_seed(0)
-    return build(specify(catalog, catalog.model(name), profile, settings), classes, pretrained=False)
+    return build(
+        specify(catalog, catalog.model(name), profile, Settings.parse(settings)), classes, pretrained=False
+    )
 
 
 def version(name):

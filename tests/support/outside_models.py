@@ -13,6 +13,7 @@ from segrepro.adapters.support.build import build
 from segrepro.adapters.support.verify import verify
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.models import specify
+from segrepro.catalog.settings import Settings
 from segrepro.cli.main import main
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
@@ -52,7 +53,7 @@ def define(folder, text, name="mine"):
 
 def spec_of(model, profile="demo", **settings):
     catalog = Catalog()
-    return specify(catalog, catalog.model(str(model)), profile, settings)
+    return specify(catalog, catalog.model(str(model)), profile, Settings.parse(settings))
 
 
 def built(model, classes=3, pretrained=True, profile="demo", **settings):
@@ -79,6 +80,9 @@ def failures(adapter, spec, classes=3):
 
 
 def run(*arguments):
+    """Training is in the demo profile, which downloads nothing, unless another is named."""
+    if arguments[0] in ("train", "reproduce", "plan", "report") and "--profile" not in arguments:
+        arguments = (*arguments, "--profile", "demo")
     return CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from segrepro.adapters.support.libraries import first_line, require
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.wrapped import Wrapped
+from segrepro.catalog.libraries import first_line, require
 from segrepro.errors import InputError
 from segrepro.files import read_text
 

@@ -9,10 +9,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
-from segrepro.adapters.support.libraries import first_line
 from segrepro.adapters.support.outputs import pick_output
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.wrapped import Deviations, Means, Wrapped
+from segrepro.catalog.libraries import first_line
 from segrepro.errors import InputError, unknown_name
 
 CLASS_COUNT_KEYWORDS = ("classes", "num_classes", "n_classes", "num_labels")

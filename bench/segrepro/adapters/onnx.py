@@ -10,10 +10,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
-from segrepro.adapters.support.libraries import first_line, require
 from segrepro.adapters.support.outputs import as_scores, is_labels, pick_output
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.wrapped import Deviations, Fitted, Means
+from segrepro.catalog.libraries import first_line, require
 from segrepro.errors import InputError, unknown_name
 from segrepro.protocols import CHANNELS, Prediction
 

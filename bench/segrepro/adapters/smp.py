@@ -9,10 +9,10 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
-from segrepro.adapters.support.libraries import first_line, require
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.weights import load_trunk, read_tensors
 from segrepro.adapters.support.wrapped import Deviations, Means, Wrapped
+from segrepro.catalog.libraries import first_line, require
 from segrepro.errors import InputError, unknown_name
 from segrepro.networks.pretrained import timm_features, timm_names
 

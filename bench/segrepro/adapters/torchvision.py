@@ -9,10 +9,10 @@ from torchvision import models
 from torchvision.models.segmentation import LRASPP, deeplabv3, fcn
 from torchvision.transforms.functional import resize
 
-from segrepro.adapters.support.libraries import first_line
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.weights import load_trunk, read_tensors
 from segrepro.adapters.support.wrapped import Wrapped
+from segrepro.catalog.libraries import first_line
 from segrepro.errors import InputError
 from segrepro.networks.pretrained import weights_file
 from segrepro.networks.trunks import Trunk, build_trunk

@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 from segrepro.adapters.support import hub as checkpoints
 from segrepro.adapters.support.hub import CONFIG, explained, read_settings
-from segrepro.adapters.support.libraries import require
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.wrapped import Fitted, Wrapped
+from segrepro.catalog.libraries import require
 from segrepro.errors import InputError, unknown_name
 
 __all__ = ["CONFIG", "Mask2Former", "SegFormer", "Semantic", "Universal", "adapter_for", "read_settings"]

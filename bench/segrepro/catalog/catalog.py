@@ -15,7 +15,7 @@ from segrepro.catalog.definitions import (
     read_toml,
     validated,
 )
-from segrepro.catalog.papers import Paper
+from segrepro.catalog.papers import Paper, toml_files
 from segrepro.errors import InputError, unknown_name
 
 ENTRY_POINT_GROUP = "segrepro.catalog"
@@ -85,7 +85,7 @@ class Catalog:
     def paper(self, name: str) -> Paper:
         """A catalog name, a folder of TOML files, or one TOML file."""
         source = self.paper_sources.get(name) or Path(name).resolve()
-        files = _toml_files(source)
+        files = toml_files(source)
         if not files:
             raise unknown_name("target", name, self.paper_sources)
         fields: dict[str, Any] = {}
@@ -106,7 +106,7 @@ class Catalog:
         """A recipe's form in one profile. `source` is a paper outside the catalog, with its own recipes."""
         recipes = self._recipes
         if source is not None and source not in self.paper_sources.values():
-            recipes = _read_recipes([*self._recipe_files, *_toml_files(source)])
+            recipes = _read_recipes([*self.recipe_files, *toml_files(source)])
         if name not in recipes:
             raise unknown_name("recipe", name, recipes, where)
         path, forms = recipes[name]
@@ -117,12 +117,12 @@ class Catalog:
         return validated(Recipe, forms[profile], f"{path}, recipes.{name}.{profile}")
 
     @cached_property
-    def _recipe_files(self) -> list[Path]:
+    def recipe_files(self) -> list[Path]:
         return [*self._find("reproductions/*.toml"), *self._find("reproductions/*/*.toml")]
 
     @cached_property
     def _recipes(self) -> dict[str, tuple[Path, dict[str, Any]]]:
-        return _read_recipes(self._recipe_files)
+        return _read_recipes(self.recipe_files)
 
     def _find(self, pattern: str) -> Iterator[Path]:
         for folder in self.folders:
@@ -137,10 +137,6 @@ def anchored(parameters: dict[str, Any], folder: Path) -> dict[str, Any]:
         else value
         for name, value in parameters.items()
     }
-
-
-def _toml_files(source: Path) -> list[Path]:
-    return [source] if source.is_file() else sorted(source.glob("[!.]*.toml"))
 
 
 def _read_recipes(files: Iterable[Path]) -> dict[str, tuple[Path, dict[str, Any]]]:

@@ -143,6 +143,11 @@ class DatasetDefinition(Definition):
     credit: str = ""
     terms: str = ""
 
+    @property
+    def is_users_own(self) -> bool:
+        """It is real data, with no generated stand-in for the demo profile to use."""
+        return not self.demo and self.reader != "demo"
+
 
 class Recipe(Definition):
     """How to train. docs/recipes.md explains each field."""
@@ -225,6 +230,16 @@ class Recipe(Definition):
         """The schedule's length on a training split of this size. `max_steps` cuts it short."""
         samples = (self.epochs or 0) * (images - self.held_out(images))
         return max(self.steps or 1, math.ceil(samples / self.batch_size))
+
+    def is_shorter_than(self, whole: "Recipe", images: int) -> bool:
+        """Neither a larger holdout, nor rounding up to whole batches of another size, is a cut."""
+        steps, full = (
+            self.total_steps(images),
+            whole.model_copy(update={"holdout": self.holdout}).scheduled_steps(images),
+        )
+        return (steps + 1) * self.batch_size <= (full - 1) * whole.batch_size or steps < self.scheduled_steps(
+            images
+        )
 
     def total_steps(self, images: int) -> int:
         return min(self.scheduled_steps(images), self.max_steps or sys.maxsize)

@@ -1,13 +1,23 @@
 """A model with every choice made: what it takes to build its adapter."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import Definition, FeatureDefinition, ModelDefinition, Profile
+from segrepro.catalog.settings import NO_SETTINGS, Names, Settings, merged, names
 from segrepro.errors import InputError
 from segrepro.protocols import Modality
+
+FITTING = ("mean", "std", "input_size", "size_multiple", "min_side", "output", "probabilities", "margin")
+"""The parameters that fit images to another program's network, and its output to them."""
+
+_UNLISTED_PARAMETERS = {
+    "segrepro.adapters.module:Module": (*FITTING, "arguments", "trunk", "class_names"),
+    "segrepro.adapters.onnx:Onnx": (*(name for name in FITTING if name != "min_side"), "class_names"),
+}
+"""Those that a setting may give even where the definition leaves them at their defaults."""
 
 
 class ModelSpec(Definition):
@@ -21,19 +31,37 @@ class ModelSpec(Definition):
     gflop_per_megapixel: float | None = None
     features: FeatureDefinition | None = None
 
+    def with_parts(self) -> Iterator["ModelSpec"]:
+        yield self
+        for part in self.parts.values():
+            yield from part.with_parts()
+
+
+def parameter_names(*models: ModelSpec) -> Names:
+    """What settings can change in these models and their parts."""
+    every = [each for model in models for each in model.with_parts()]
+    own = (name for each in every for name in (*each.parameters, *_UNLISTED_PARAMETERS.get(each.adapter, ())))
+    return names("model", own)
+
+
+def with_settings(adapter: str, parameters: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    given = settings.only(names("model", _UNLISTED_PARAMETERS.get(adapter, ()))).entries
+    return settings.over("model", dict.fromkeys(entry.path[0] for entry in given) | parameters)
+
 
 def specify(
     catalog: Catalog,
     model: ModelDefinition,
     profile: Profile,
-    settings: Mapping[str, Any] | None = None,
+    settings: Settings = NO_SETTINGS,
     _within: tuple[Path | None, ...] = (),
 ) -> ModelSpec:
-    """The model in one profile. Each of `settings` replaces that parameter wherever it is declared."""
+    """The model in one profile. A setting changes its parameter wherever that is declared."""
     if model.source in _within:
         raise InputError(f"{model.source}, parts: the model is a part of itself.")
-    parameters = model.parameters | model.profiles.get(profile, {})
-    parameters = {name: (settings or {}).get(name, value) for name, value in parameters.items()}
+    parameters = with_settings(
+        model.adapter, merged(model.parameters, model.profiles.get(profile, {})), settings
+    )
     trunk = str(parameters.get("trunk")).partition(".")[0]
     cost_keys = f"{trunk}-{profile}", trunk, profile, "default"
     beside = model.source and model.source.parent

@@ -271,6 +271,10 @@ class Claim(Definition):
         return ((high, low, metric) for high in self.higher for low in self.lower for metric in self.metric)
 
 
+def toml_files(source: Path) -> list[Path]:
+    return [source] if source.is_file() else sorted(source.glob("[!.]*.toml"))
+
+
 class Paper(Definition):
     """All the TOML files of one folder under reproductions/, or one TOML file."""
 
@@ -324,6 +328,15 @@ class Paper(Definition):
             or any(row.published for _, table in self.contents().values() for row in table.rows)
             or any(claim.proxy or claim.published_effect is not None for claim in self.claims)
         )
+
+    @property
+    def folder(self) -> Path:
+        """The one that its relative paths start from."""
+        return self.source if self.source.is_dir() else self.source.parent
+
+    @property
+    def files(self) -> list[Path]:
+        return toml_files(self.source)
 
     def contents(self) -> dict[str, tuple[str, Table]]:
         """Each exhibit's key and definition, by its name as a target: `table6`, `table-mine`, `figure2`."""

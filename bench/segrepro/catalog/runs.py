@@ -1,12 +1,11 @@
 """A run with every choice made: its model, data, recipe and options in one profile."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from segrepro.catalog import settings as sorting
-from segrepro.catalog.catalog import Catalog, anchored
+from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import (
     DatasetDefinition,
     EvaluationOptions,
@@ -18,11 +17,20 @@ from segrepro.catalog.definitions import (
     validated,
 )
 from segrepro.catalog.identity import dataset_identity, model_identity
-from segrepro.catalog.models import ModelSpec, specify
+from segrepro.catalog.models import ModelSpec, parameter_names, specify
 from segrepro.catalog.papers import Paper
+from segrepro.catalog.settings import (
+    EVALUATION,
+    NO_SETTINGS,
+    PRECISION,
+    TRAINING,
+    Names,
+    RunOptions,
+    Settings,
+    names,
+)
 from segrepro.errors import InputError, unknown_name
 from segrepro.files import digest
-from segrepro.store.results import Binding
 
 
 @dataclass(frozen=True)
@@ -34,12 +42,16 @@ class Run:
     split: SplitName | None
     recipe: Recipe | None
     evaluation: EvaluationOptions
-    options: sorting.RunOptions
+    options: RunOptions
     deviations: tuple[str, ...] = ()
     model_deviations: tuple[str, ...] = ()
     parts: dict[str, "Run"] = field(default_factory=dict)
     proposals: "Run | None" = None
     start_from: "Run | None" = None
+    requested: dict[str, Any] = field(default_factory=dict)
+    """The profile and the command's settings that it was resolved under."""
+    source: Path | None = field(default=None, compare=False)
+    """Its model's definition."""
 
     def upstream(self) -> dict[str, "Run"]:
         """The runs that this one builds on, by role."""
@@ -76,14 +88,14 @@ class Resolver:
         catalog: Catalog,
         paper: Paper | None,
         profile: Profile,
-        settings: Mapping[str, Any] | None = None,
+        settings: Settings = NO_SETTINGS,
     ) -> None:
         self._catalog = catalog
         self._paper = paper
         self._profile = profile
-        self._settings = anchored(dict(settings or {}), Path.cwd())
+        self._settings = settings
         self._source = paper.source if paper else None
-        self._folder = self._source and (self._source if self._source.is_dir() else self._source.parent)
+        self._folder = paper.folder if paper else None
         self._resolved: dict[str, Run] = {}
         self._resolving: list[str] = []
 
@@ -115,20 +127,22 @@ class Resolver:
             return self._catalog.dataset(dataset.demo, f"{dataset.source}, demo")
         return dataset
 
-    def _own_settings(self, run: RunDefinition) -> dict[str, Any]:
-        return anchored(run.set | run.profiles.get(self._profile, {}), self._folder or Path.cwd())
+    def _own_settings(self, run: RunDefinition) -> Settings:
+        everywhere, here = run.set, run.profiles.get(self._profile, {})
+        return Settings.parse(everywhere, self._folder) | Settings.parse(here, self._folder)
 
     def _check_own_settings(self, run: RunDefinition, model: ModelDefinition, where: str) -> None:
         own, spec = self._own_settings(run), specify(self._catalog, model, self._profile)
-        sorting.check_known(own, [spec], where)
-        if not run.parts:
-            return
+        anywhere = EVALUATION | PRECISION | names("run", ["seed"])
+        own.require_among(anywhere | TRAINING | parameter_names(spec), where)
         implied = {key: part for key, part in spec.parts.items() if key not in run.parts}
-        scopes = ["evaluation", "run", *(["recipe"] if implied or _recipe_name(run, model) else [])]
-        for key in sorted(own.keys() - sorting.known([spec.model_copy(update={"parts": implied})], scopes)):
+        trains = implied or _recipe_name(run, model)
+        mine = anywhere | parameter_names(spec.model_copy(update={"parts": implied}))
+        for entry in own.without(mine | TRAINING if trains else mine).entries:
+            why = f"other runs train the parts. Set it in one of them: {', '.join(run.parts.values())}"
             raise InputError(
-                f'{where}: "{key}" would change nothing, since other runs train the parts. '
-                f"Set it in one of them: {', '.join(run.parts.values())}."
+                f'{where}: "{entry.key}" would change nothing, since '
+                f"{why if run.parts else 'it trains nothing'}."
             )
 
     def _resolve(
@@ -137,14 +151,14 @@ class Resolver:
         own = self._own_settings(run)
         settings = own | self._settings
         # A run's own parameters are what sets its row apart, as in a trunk ablation, so they outrank --set.
-        spec = specify(self._catalog, model, self._profile, sorting.for_model(self._settings | own))
+        spec = specify(self._catalog, model, self._profile, self._settings | own)
         parts = self._parts(name, run, model, where)
         origin = f'run "{name}" with --set' if self._settings else where
 
         recipe = None
         if recipe_name := _recipe_name(run, model):
             base = self._catalog.recipe(recipe_name, self._profile, where, self._source)
-            fields = sorting.over_recipe(sorting.over_recipe(base.model_dump(), own), self._settings)
+            fields = self._settings.over_recipe(own.over_recipe(base.model_dump()))
             recipe = validated(Recipe, fields, origin).stretched(run.schedule_factor)
         crops_proposals = recipe is not None and recipe.regions == "proposals"
         if crops_proposals and proposals is None:
@@ -159,13 +173,15 @@ class Resolver:
             dataset=self.dataset(run.dataset, where),
             split=run.split,
             recipe=recipe,
-            evaluation=validated(EvaluationOptions, sorting.for_scope(settings, "evaluation"), origin),
-            options=validated(sorting.RunOptions, sorting.for_scope(settings, "run"), origin),
+            evaluation=settings.evaluation_options(origin),
+            options=settings.run_options(origin),
             deviations=run.deviations,
             model_deviations=model.deviations,
             parts=parts,
             proposals=proposals if crops_proposals else None,
             start_from=self.named(run.start_from, where) if run.start_from else None,
+            requested={"profile": self._profile, "settings": self._settings.as_dict()},
+            source=model.source,
         )
 
     def _parts(self, name: str, run: RunDefinition, model: ModelDefinition, where: str) -> dict[str, Run]:
@@ -196,10 +212,25 @@ def _recipe_name(run: RunDefinition, model: ModelDefinition) -> str:
     return model.own_recipe() if run.recipe is None else run.recipe
 
 
-def is_current(catalog: Catalog, paper: Paper, binding: Binding) -> bool:
-    """Whether the run is still defined as it was when it was bound to its jobs."""
-    try:
-        resolver = Resolver(catalog, paper, binding.profile, binding.settings)  # type: ignore[arg-type]
-        return resolver.named(binding.run).digest() == binding.digest
-    except InputError:
-        return False
+def require_effect(settings: Settings, runs: Sequence[Run], accepted: Names) -> None:
+    """Refuse a setting that would change none of these runs. `accepted` is what the command takes."""
+    stages = [stage for run in runs for stage in run.stages()]
+    settings.require_among(accepted | parameter_names(*(stage.model for stage in stages)))
+    recipes = [stage.recipe for stage in stages if stage.recipe]
+    cropping = names("recipe", ["region_min_iou", "region_max_aspect", "region_margin", "whole_image_share"])
+    for entry in settings.entries:
+        alone = Settings((entry,))
+        parameters = [
+            stage.model.parameters for stage in stages if entry.is_among(parameter_names(stage.model))
+        ]
+        if any(alone.over("model", each) == each for each in parameters):
+            continue
+        if parameters and not entry.is_among(accepted):
+            why = "each of these runs sets it for itself"
+        elif entry.is_among(TRAINING) and not recipes:
+            why = "none of these runs trains"
+        elif entry.is_among(cropping) and all(recipe.regions == "image" for recipe in recipes):
+            why = "these runs train on whole images. Set `regions` too"
+        else:
+            continue
+        raise InputError(f'--set: "{entry.key}" would change nothing, since {why}.')

@@ -1,9 +1,10 @@
 """`segrepro compare`."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
+import segrepro
 from segrepro.cli import options
 
 
@@ -11,24 +12,15 @@ from segrepro.cli import options
 @click.argument("a")
 @click.argument("b")
 @options.store
+@options.run_profile
 @click.option("--out", type=options.FOLDER, help="Also write the comparison here, as Markdown, CSV and JSON.")
 @options.as_json
-def command(a: str, b: str, store: Path, out: Path | None, as_json: bool) -> None:
+def command(as_json: bool, **arguments: Any) -> None:
     """Compare two evaluations of the same images: A − B with its 95% interval, overall and by class.
 
-    Each is a name or key in the store, or a folder from `score --out` or `evaluate --out`.
+    Each is a run, with all its seeds, or a folder from `score --out` or `evaluate --out`.
     """
-    from segrepro.reporting.scores.comparison import (
-        compare,
-        describe_comparison,
-        load_evaluation,
-        write_comparison,
-    )
+    from segrepro.reporting.scores.comparison import describe_comparison
 
-    comparison = compare(load_evaluation(a, store), load_evaluation(b, store), (a, b))
-    if out:
-        write_comparison(comparison, out)
-    if as_json:
-        options.print_json(comparison)
-    else:
-        click.echo(describe_comparison(comparison))
+    comparison = segrepro.compare(**arguments)
+    options.show(as_json, lambda: comparison, lambda: describe_comparison(comparison))

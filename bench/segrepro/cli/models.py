@@ -25,10 +25,7 @@ def list_command(profile: Any, catalogs: tuple[Path, ...], as_json: bool) -> Non
     from segrepro.catalog.catalog import Catalog
 
     models = list_models(Catalog(catalogs), profile or "demo")
-    if as_json:
-        options.print_json(models)
-    else:
-        click.echo(describe_models(models))
+    options.show(as_json, lambda: models, lambda: describe_models(models))
 
 
 @command.command("verify")
@@ -40,25 +37,15 @@ def list_command(profile: Any, catalogs: tuple[Path, ...], as_json: bool) -> Non
 @options.catalog
 @options.device
 @options.as_json
-def verify_command(
-    model: str,
-    classes: str | None,
-    profile: Any,
-    store: Path,
-    settings: dict[str, Any],
-    catalogs: tuple[Path, ...],
-    device: str,
-    as_json: bool,
-) -> None:
+def verify_command(model: str, as_json: bool, **arguments: Any) -> None:
     """Test a model against the adapter contract, on generated images. Exits 1 if a check fails.
 
     MODEL is a catalog name, a TOML file, or anything that `evaluate` takes. It need not be trained.
     """
-    from segrepro.planning.bindings import Request
     from segrepro.workflows.predict import verify_model
 
     checks = []
-    for check in verify_model(Request(store, catalogs, profile, settings=settings), model, classes, device):
+    for check in verify_model(model, **arguments):
         checks.append(check)
         if not as_json:
             click.echo(str(check))

@@ -2,10 +2,14 @@
 
 import json
 import tomllib
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
+
+Command = Callable[..., None]
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -30,10 +34,13 @@ def _setting_value(text: str) -> Any:
         return text
 
 
+_PROFILES = click.Choice(["demo", "quick", "fast", "paper"])
+
+run_profile = click.option("--profile", type=_PROFILES, help="Of a paper's runs, only this profile's.")
 profile = click.option(
     "--profile",
-    type=click.Choice(["demo", "quick", "fast", "paper"]),
-    help="Which data, networks and recipes.  [default: demo, or paper with --data]",
+    type=_PROFILES,
+    help="Which data, networks and recipes.  [default: paper with --data, quick on your own data, else demo]",
 )
 data = click.option("--data", type=FOLDER, help="The folder that holds the datasets.")
 store = click.option(
@@ -61,6 +68,29 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 allow_partial = click.option(
     "--allow-partial", is_flag=True, help="Accept a dataset with files missing, as a labelled subset."
 )
+fresh = click.option("--fresh", is_flag=True, help="Run again what the store already holds.")
+dataset = click.option("--dataset", required=True, help="A catalog name, a TOML file or a folder.")
+
+
+def combined(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda decorated, add: add(decorated), reversed(decorators), command)
+
+
+request = combined(profile, data, store, settings, catalog, allow_partial)
+targets = combined(
+    click.argument("targets", nargs=-1, metavar="[TARGET]..."),
+    click.option(
+        "--rows", multiple=True, metavar="GLOB", help="Only the rows whose label or run matches. Repeatable."
+    ),
+)
+
+
+def show(as_json: bool, value: Callable[[], object], text: Callable[[], object]) -> None:
+    """Print a result to stdout. Only the form that was asked for is worked out."""
+    if as_json:
+        print_json(value())
+    else:
+        click.echo(text())
 
 
 def print_json(value: object) -> None:

@@ -1,28 +1,22 @@
-from typing import TYPE_CHECKING
+"""`segrepro plan`."""
+
+from typing import Any
 
 import click
 
+import segrepro
 from segrepro.cli import options
-from segrepro.cli.request import with_request, with_targets
-
-if TYPE_CHECKING:
-    from segrepro.planning.bindings import Request
 
 
 @click.command("plan")
-@with_targets
-@with_request
+@options.targets
+@options.request
 @options.seeds
 @options.device
 @options.as_json
-def command(
-    request: "Request", targets: tuple[str, ...], rows: tuple[str, ...], device: str, as_json: bool
-) -> None:
+def command(targets: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     """Show which rows can run, which files the others need, and the jobs with their estimated times."""
-    from segrepro.workflows.plan import describe, outlook
+    from segrepro.workflows.plan import describe
 
-    plan = outlook(request, targets, rows, device)
-    if as_json:
-        options.print_json(plan)
-    else:
-        click.echo(describe(plan))
+    plan = segrepro.plan(*targets, **arguments)
+    options.show(as_json, lambda: plan, lambda: describe(plan))

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import segrepro
 from segrepro.cli import options
 from segrepro.progress import say
 
@@ -22,31 +23,12 @@ from segrepro.progress import say
 @options.catalog
 @options.device
 @options.as_json
-def command(
-    model: str,
-    images: tuple[Path, ...],
-    out: Path,
-    classes: str | None,
-    dataset: str | None,
-    data: Path | None,
-    profile: Any,
-    store: Path,
-    settings: dict[str, Any],
-    catalogs: tuple[Path, ...],
-    device: str,
-    as_json: bool,
-) -> None:
+def command(as_json: bool, **arguments: Any) -> None:
     """Write a palette mask of class indices, and an overlay, for each image or folder of images.
 
     Test-time options go through --set: test_scales=[0.75,1,1.25], test_flip=true, window=512, crf=true.
     """
-    from segrepro.planning.bindings import Request
-    from segrepro.workflows.predict import predict
-
-    request = Request(store, catalogs, profile, data, settings)
-    written = predict(request, model, images, classes, device, out, dataset)
-    if as_json:
-        options.print_json([{"mask": mask, "overlay": overlay} for mask, overlay in written])
-    else:
-        click.echo("\n".join(str(mask) for mask, _ in written))
-    say(f"Wrote {len(written):,} masks and their overlays in {out}.")
+    written = segrepro.predict(**arguments)
+    files = [{"mask": mask, "overlay": overlay} for mask, overlay in written]
+    options.show(as_json, lambda: files, lambda: "\n".join(str(mask) for mask, _ in written))
+    say(f"Wrote {len(written):,} masks and their overlays in {arguments['out']}.")

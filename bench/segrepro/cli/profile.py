@@ -1,16 +1,17 @@
+"""`segrepro profile`."""
+
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import segrepro
 from segrepro.cli import options
-from segrepro.cli.request import with_request
+from segrepro.errors import SegreproError
 from segrepro.progress import say
 from segrepro.protocols import MAX_CLASSES
 
-if TYPE_CHECKING:
-    from segrepro.planning.bindings import Request
-
+_SHARED = ("profile", "data", "store", "settings", "catalogs", "allow_partial")
 _FOR_CURVES = ("target", "tensorboard")
 
 
@@ -56,12 +57,11 @@ _FOR_CURVES = ("target", "tensorboard")
     "--target", type=float, help="With --curves: the held-out score to reach.  [default: 99% of best]"
 )
 @click.option("--tensorboard", type=options.FOLDER, help="With --curves: write TensorBoard events here.")
-@with_request
+@options.request
 @options.device
 @options.out
 @options.as_json
 def command(
-    request: "Request",
     models: tuple[str, ...],
     everything: bool,
     curves: bool,
@@ -76,6 +76,7 @@ def command(
     """
     if everything and models:
         raise click.UsageError("Give models or --all, not both.")
+    shared = {name: given.pop(name) for name in _SHARED}
     given = {
         key: value for key, value in given.items() if not (value is None or value is False or value == ())
     }
@@ -84,63 +85,39 @@ def command(
             relation = "does not go with" if curves else "needs"
             raise click.UsageError(f"--{key.replace('_', '-')} {relation} --curves.")
     if curves:
-        _curves(request, models, given.get("target"), given.get("tensorboard"), out, as_json)
+        _curves(models, given.get("target"), given.get("tensorboard"), out, as_json, shared)
     else:
-        _profile(request, models, given, out, as_json)
+        _profile(models, given, out, as_json, shared)
 
 
 def _profile(
-    request: "Request", models: tuple[str, ...], given: dict[str, Any], out: Path | None, as_json: bool
+    models: tuple[str, ...], given: dict[str, Any], out: Path | None, as_json: bool, shared: dict[str, Any]
 ) -> None:
-    from segrepro.catalog.definitions import validated
-    from segrepro.errors import SegreproError
-    from segrepro.profiling.conditions import Conditions
-    from segrepro.reporting.profile import tables as speed
-    from segrepro.workflows import profile as profiles
+    from segrepro.reporting.profile import tables
+    from segrepro.workflows.curves import default_folder
+    from segrepro.workflows.request import Request
 
-    classes, dataset = given.pop("classes", None), profiles.open_named(request, given.pop("dataset", None))
-    if given.pop("size_only", False):
-        rows = profiles.sizes(request, models, classes, dataset)
-    else:
-        out = out or speed.default_folder(request.store, models, request.chosen_profile, profiles.FULL_WIDTH)
-        trace = {"trace": out / "traces" if given.get("trace") else None}
-        conditions = validated(Conditions, given | trace, "segrepro profile")
-        speed.spare_baseline(conditions.baseline, out)
-        rows = profiles.profile(request, models, classes, dataset, conditions)
-    if as_json:
-        options.print_json(speed.as_json(rows))
-    else:
-        click.echo(speed.tables(rows))
+    if not given.get("size_only"):
+        out = out or default_folder(Request.parse(**shared), models, "paper")
+        given["trace"] = out / "traces" if given.get("trace") else None
+    rows = segrepro.profile(models, out=out, keep=True, **given, **shared)
+    options.show(as_json, lambda: tables.as_json(rows), lambda: tables.tables(rows))
     if out:
-        speed.write_profile(rows, request.store, out)
         say(f"Wrote profile.md, profile.csv, profile.json and profile.png in {out}.")
     if failed := [row for row in rows if row.status.startswith("failed")]:
         raise SegreproError(f"{len(failed)} of {len(rows)} rows failed. {failed[0].model} {failed[0].status}")
 
 
 def _curves(
-    request: "Request",
     runs: tuple[str, ...],
     target: float | None,
     tensorboard: Path | None,
     out: Path | None,
     as_json: bool,
+    shared: dict[str, Any],
 ) -> None:
-    from segrepro.reporting.profile import curves as speed_curves
-    from segrepro.reporting.profile import tables as speed
-    from segrepro.reporting.profile.tensorboard import write_events
+    from segrepro.reporting.profile.curves import table
+    from segrepro.workflows.curves import curves
 
-    if target is not None and not 0 < target <= 100:
-        raise click.BadParameter(f"{target:g} is not a percentage above 0.", param_hint="--target")
-    found = speed_curves.families(request.store, runs)
-    names = [run.name for run in found]
-    out = out or speed.default_folder(request.store, names, request.chosen_profile, request.profile)
-    if as_json:
-        options.print_json([run.summary(target) for run in found])
-    else:
-        click.echo(speed_curves.table(found, target))
-    speed_curves.write_curves(found, target, out)
-    say(f"Wrote curves.md, curves.csv and curves.png in {out}.")
-    if tensorboard:
-        write_events(found, tensorboard)
-        say(f"Wrote TensorBoard events in {tensorboard}.")
+    found = curves(runs, target=target, tensorboard=tensorboard, out=out, **shared)
+    options.show(as_json, lambda: [run.summary(target) for run in found], lambda: table(found, target))

@@ -1,41 +1,30 @@
-from pathlib import Path
-from typing import TYPE_CHECKING
+"""`segrepro reproduce`."""
+
+from typing import Any
 
 import click
 
+import segrepro
 from segrepro.cli import options
 from segrepro.cli.report import show
-from segrepro.cli.request import with_request, with_resources, with_targets
-
-if TYPE_CHECKING:
-    from segrepro.execution.run_job import Resources
-    from segrepro.planning.bindings import Request
+from segrepro.cli.resources import runs_jobs
 
 
 @click.command("reproduce")
-@with_targets
-@with_request
+@options.targets
+@options.request
 @options.seeds
+@options.fresh
 @options.out
-@with_resources
+@runs_jobs
 @options.as_json
-def command(
-    request: "Request",
-    resources: "Resources",
-    targets: tuple[str, ...],
-    rows: tuple[str, ...],
-    out: Path | None,
-    as_json: bool,
-) -> None:
+def command(targets: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     """Plan, run what is missing, and write the reports.
 
     A TARGET is a paper (holistic, oaseg), one of its tables or figures (holistic:table6), or a TOML
     file. The default is everything.
     """
-    from segrepro.workflows.reproduce import reproduce
-
-    out = out or Path("reports") / request.profile
-    done = reproduce(request, targets, rows, resources, out)
-    show(done.summary, done.targets, out, as_json)
-    if done.shortfall:
-        raise done.shortfall
+    summary = segrepro.reproduce(*targets, strict=False, **arguments)
+    show(summary, as_json)
+    if summary.shortfall:
+        raise summary.shortfall

@@ -1,9 +1,14 @@
 """The options that say where jobs run."""
 
+import functools
 import math
+import os
 import re
+from typing import Any
 
 import click
+
+from segrepro.cli import options
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 
@@ -40,9 +45,7 @@ def _flags(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...])
     return flags
 
 
-SLURM_FIELDS = ("partition", "minutes", "gpus", "cpus", "memory", "parameters", "detach")
-
-OPTIONS = (
+_options = options.combined(
     click.option(
         "--device",
         default="auto",
@@ -62,29 +65,52 @@ OPTIONS = (
         help="Run the jobs here, or submit them.",
     ),
     click.option("--detach", is_flag=True, help="Submit and exit. The same command attaches again."),
-    click.option("--slurm-partition", "partition", metavar="NAME", help="[default: the cluster's]"),
+    click.option("--slurm-partition", metavar="NAME", help="[default: the cluster's]"),
     click.option(
         "--slurm-time",
-        "minutes",
         metavar="LIMIT",
         callback=_minutes,
         help="Minutes or H:MM:SS, after which a job requeues from its checkpoint.  [default: 4:00:00]",
     ),
     click.option(
         "--slurm-gpus",
-        "gpus",
         metavar="[TYPE:]N",
         callback=_gpus,
         help="[default: 1, or 0 with --device cpu]",
     ),
-    click.option("--slurm-cpus", "cpus", type=click.IntRange(min=1), help="For each job.  [default: 4]"),
-    click.option("--slurm-memory", "memory", metavar="SIZE", help="Such as 32G.  [default: the cluster's]"),
+    click.option("--slurm-cpus", type=click.IntRange(min=1), help="For each job.  [default: 4]"),
+    click.option("--slurm-memory", metavar="SIZE", help="Such as 32G.  [default: the cluster's]"),
     click.option(
         "--slurm-option",
-        "parameters",
+        "slurm_options",
         multiple=True,
         metavar="NAME[=VALUE]",
         callback=_flags,
         help="Any other sbatch option, such as account=vision. Repeatable.",
     ),
 )
+
+
+def runs_jobs(command: options.Command) -> options.Command:
+    """Add these options to a command, and let it run under torchrun or detach from Slurm."""
+
+    @functools.wraps(command)
+    def launched(**given: Any) -> None:
+        from segrepro.execution.resources import Resources
+        from segrepro.execution.schedule import Detached
+
+        if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            from segrepro.execution.backends.torchrun import lead_or_follow
+
+            resources, rest = Resources.parse(given)
+            lead_or_follow(
+                lambda own: command(device=own.device, workers=own.workers, ranks=own.ranks, **rest),
+                resources,
+            )
+            return
+        try:
+            command(**given)
+        except Detached as detached:
+            options.show(given["as_json"], {"submitted": detached.ids}.copy, detached.__str__)
+
+    return _options(launched)

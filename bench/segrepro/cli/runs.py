@@ -24,28 +24,36 @@ def list_command(store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None
     from segrepro.workflows.runs.listing import describe_runs, list_runs
 
     runs = list_runs(Catalog(catalogs), Store(store))
-    if as_json:
-        options.print_json(runs)
-    else:
-        click.echo(describe_runs(runs))
+    options.show(as_json, lambda: runs, lambda: describe_runs(runs))
 
 
 @command.command()
 @click.argument("run")
 @options.store
+@options.run_profile
 @options.catalog
 @options.as_json
-def show(run: str, store: Path, catalogs: tuple[Path, ...], as_json: bool) -> None:
+def show(run: str, store: Path, profile: str | None, catalogs: tuple[Path, ...], as_json: bool) -> None:
     """Show one run and its jobs. RUN is a name from `runs list`, or the start of a job's key."""
     from segrepro.catalog.catalog import Catalog
-    from segrepro.store.inventory import existing_store
+    from segrepro.store.runs import existing_store, find_run
     from segrepro.workflows.runs.listing import describe_run, show_run
 
-    facts = show_run(Catalog(catalogs), existing_store(store), run)
-    if as_json:
-        options.print_json(facts)
-    else:
-        click.echo(describe_run(facts))
+    facts = show_run(Catalog(catalogs), find_run(existing_store(store), run, profile))
+    options.show(as_json, lambda: facts, lambda: describe_run(facts))
+
+
+@command.command()
+@click.argument("names", nargs=-1, required=True, metavar="RUN...")
+@options.store
+@options.run_profile
+def forget(names: tuple[str, ...], store: Path, profile: str | None) -> None:
+    """Remove runs' names. Their jobs stay until `runs clean --unreferenced`."""
+    from segrepro.store import runs
+
+    for run in [runs.find_run(runs.existing_store(store), name, profile) for name in names]:
+        runs.forget(run)
+        click.echo(f"Forgot {run.name}.")
 
 
 @command.command()
@@ -58,10 +66,11 @@ def clean(store: Path, unreferenced: bool, yes: bool, as_json: bool) -> None:
     from segrepro.workflows.runs import cleaning
 
     found = cleaning.clean(store, unreferenced, yes)
-    if as_json:
-        options.print_json({"deleted": yes, "items": [asdict(leftover) for leftover in found]})
-    else:
-        click.echo(cleaning.describe_cleaning(found, yes))
+    options.show(
+        as_json,
+        lambda: {"deleted": yes, "items": [asdict(leftover) for leftover in found]},
+        lambda: cleaning.describe_cleaning(found, yes),
+    )
 
 
 @command.command()
@@ -69,11 +78,7 @@ def clean(store: Path, unreferenced: bool, yes: bool, as_json: bool) -> None:
 @click.option("--to", required=True, type=click.Path(path_type=Path), help="A new folder, or a .zip file.")
 @click.option("--weights", is_flag=True, help="Include the trained weights.")
 @options.store
-@click.option(
-    "--profile",
-    type=click.Choice(["demo", "quick", "fast", "paper"]),
-    help="Of a paper's runs, only this profile's.",
-)
+@options.run_profile
 @options.catalog
 @options.as_json
 def export(
@@ -90,14 +95,11 @@ def export(
     The default is every run.
     """
     from segrepro.catalog.catalog import Catalog
-    from segrepro.store.inventory import existing_store
+    from segrepro.store.runs import existing_store
     from segrepro.workflows.runs import exporting
 
     exported = exporting.export(Catalog(catalogs), existing_store(store), names, profile, to, weights)
-    if as_json:
-        options.print_json(asdict(exported))
-    else:
-        click.echo(exporting.describe_export(exported))
+    options.show(as_json, lambda: asdict(exported), lambda: exporting.describe_export(exported))
 
 
 @command.command("import")
@@ -111,7 +113,4 @@ def import_command(export: Path, store: Path, as_json: bool) -> None:
 
     destination = Store(store)
     imported = import_runs(export, destination)
-    if as_json:
-        options.print_json(asdict(imported))
-    else:
-        click.echo(describe_import(imported, destination))
+    options.show(as_json, lambda: asdict(imported), lambda: describe_import(imported, destination))

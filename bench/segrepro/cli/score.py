@@ -87,7 +87,6 @@ def command(as_json: bool, **arguments: Any) -> None:
     Masks are paired by the part of the name that they share, whatever each side adds.
     """
     from segrepro.progress import say
-    from segrepro.scoring.result import describe, summary
     from segrepro.workflows.score import ScoreHint, score
 
     with warnings.catch_warnings(action="ignore", category=ScoreHint):
@@ -95,8 +94,8 @@ def command(as_json: bool, **arguments: Any) -> None:
     if arguments["out"]:
         say(f"Wrote {arguments['out'] / 'details.md'}")
     if as_json:
-        options.print_json(summary(scores.evaluation))
+        options.print_json(scores.as_json())
         for hint in scores.hints:
             say(f"Hint: {hint}")
     else:
-        click.echo(describe(scores.evaluation))
+        click.echo(scores.describe())

@@ -1,39 +1,27 @@
-from typing import TYPE_CHECKING
+"""`segrepro train`."""
+
+from typing import Any
 
 import click
 
+import segrepro
 from segrepro.cli import options
-from segrepro.cli.request import with_request, with_resources
-
-if TYPE_CHECKING:
-    from segrepro.execution.run_job import Resources
-    from segrepro.planning.bindings import Request
+from segrepro.cli.resources import runs_jobs
 
 
 @click.command("train")
 @click.argument("model")
-@click.option("--dataset", required=True, help="A catalog name, a TOML file or a folder.")
+@options.dataset
 @click.option("--recipe", help="How to train.  [default: the model's own]")
 @click.option("--name", help="What later commands call this run.  [default: MODEL-DATASET]")
-@with_request
+@options.request
 @options.seeds
-@with_resources
+@options.fresh
+@runs_jobs
 @options.as_json
-def command(
-    request: "Request",
-    resources: "Resources",
-    model: str,
-    dataset: str,
-    recipe: str | None,
-    name: str | None,
-    as_json: bool,
-) -> None:
+def command(as_json: bool, **arguments: Any) -> None:
     """Train MODEL, a catalog name or a TOML file. The same command resumes an interrupted run."""
-    from segrepro.workflows.single import describe_training, train, training_summary
+    from segrepro.workflows.train import describe_training
 
-    finished = train(request, model, dataset, resources, recipe, name)
-    summaries = [training_summary(request.store, run) for run in finished]
-    if as_json:
-        options.print_json(summaries[0] if request.seeds == 1 else summaries)
-    else:
-        click.echo("\n".join(map(describe_training, summaries)))
+    run = segrepro.train(**arguments)
+    options.show(as_json, run.as_json, lambda: describe_training(run))

@@ -1,9 +1,9 @@
-"""Finds stored files that were cut short, by a copy or a failing disk, so that their jobs run again."""
+"""Reopens finished jobs: on request, or when a copy or a failing disk has cut their files short."""
 
 import gzip
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -15,10 +15,10 @@ from segrepro.errors import SegreproError
 from segrepro.files import PARTIAL_SUFFIX
 from segrepro.planning.jobs import Job
 from segrepro.progress import say
-from segrepro.store.features import FEATURES, FeatureCache
+from segrepro.store.features import FEATURE_INDEX, FEATURES, FeatureCache
 from segrepro.store.locks import BusyError, job_locked
 from segrepro.store.results import Binding, JobRecord
-from segrepro.store.store import BINDINGS, PROPOSALS, WEIGHTS, Store
+from segrepro.store.store import BINDINGS, CHECKPOINT, PROPOSALS, WEIGHTS, Store
 
 SET_ASIDE = "done.damaged"
 """What becomes of the record of a job that must run again."""
@@ -42,6 +42,24 @@ def reopen_if_unusable(job: Job, store: Store) -> None:
     """For a job whose weights, proposals or features are about to be used."""
     if name := _PRODUCTS.get(job.kind):
         _reopen_if(store, job.key, lambda folder: None if _is_whole(folder / name) else folder / name)
+
+
+def reopen(store: Store, keys: Iterable[str]) -> None:
+    """Make jobs run again from their start, and with them the stored predictions of their weights."""
+    reopened = dict.fromkeys(keys)
+    scores = [record for record in store.records() if record.kind in ("propose", "evaluate")]
+    for record in sorted(scores, key=lambda record: record.kind == "evaluate"):
+        # A trunk gives the same features again, so other runs' scores on them stand.
+        needs = (key for role, key in record.identity.get("upstream", {}).items() if role != "features")
+        if reopened.keys() & needs:
+            reopened[record.key] = None
+    for key in reversed(reopened):
+        if (folder := store.folder(key)).exists():
+            with job_locked(store, key, wait=True):
+                if store.state(key) == "done":
+                    (folder / "done.json").replace(folder / SET_ASIDE)
+                for resumable in (CHECKPOINT, FEATURE_INDEX):
+                    (folder / resumable).unlink(missing_ok=True)
 
 
 def remove_abandoned_drafts(folder: Path, *patterns: str) -> None:

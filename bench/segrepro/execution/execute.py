@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from segrepro.errors import SegreproError
-from segrepro.execution.damage import SET_ASIDE, reopen_if_unusable, set_aside_damaged_results
-from segrepro.execution.run_job import DiskFullError, Resources, noticing_full_disk, run_job
+from segrepro.execution.damage import SET_ASIDE, reopen, reopen_if_unusable, set_aside_damaged_results
+from segrepro.execution.resources import Resources
+from segrepro.execution.run_job import DiskFullError, noticing_full_disk, run_job
 from segrepro.execution.schedule import Schedule
 from segrepro.planning.jobs import Job
+from segrepro.progress import say
 from segrepro.store.locks import store_shared
 from segrepro.store.store import Store
 from segrepro.training.interrupts import stopping_on_signals
@@ -35,16 +37,33 @@ def pending(
 
 
 @contextmanager
-def prepared(jobs: dict[str, Job], store: Store, resources: Resources) -> Iterator[None]:
-    """Refuse bad input before the store records anything about these jobs. Within this, none is cleaned."""
+def prepared(jobs: dict[str, Job], store: Store, resources: Resources, fresh: bool = False) -> Iterator[bool]:
+    """Refuse bad input before the store records anything about these jobs. Within this, none is cleaned.
+
+    With `fresh`, every job will run again. Yields whether all of them are done already.
+    """
     with stopping_on_signals(), noticing_full_disk(store.root), store_shared(store):
         store.create()
         set_aside_damaged_results(store)
-        if waiting := pending(jobs, store, reopen_if_unusable):
+        waiting = jobs if fresh else pending(jobs, store, reopen_if_unusable)
+        if waiting:
             from segrepro.execution.preflight import preflight
 
             preflight(waiting.values(), store, resources)
-        yield
+        if fresh:
+            reopen(store, jobs)
+        elif reused := sum(store.state(key) == "done" for key in jobs):
+            say(f"Reused {reused} of {len(jobs)} jobs from {store.root}. --fresh would run them again.")
+        yield not waiting
+
+
+@contextmanager
+def finish(jobs: dict[str, Job], store: Store, resources: Resources, fresh: bool) -> Iterator[bool]:
+    """`prepared`, once the jobs have run. Raises the first failure."""
+    with prepared(jobs, store, resources, fresh) as reused:
+        for failure in execute(jobs, store, resources).values():
+            raise failure
+        yield reused
 
 
 def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[str, SegreproError]:

@@ -8,7 +8,7 @@ from segrepro.adapters.support.build import build
 from segrepro.errors import InputError
 from segrepro.execution.backends.slurm import check_slurm
 from segrepro.execution.devices import listed_devices
-from segrepro.execution.run_job import Resources
+from segrepro.execution.resources import Resources
 from segrepro.files import write_text
 from segrepro.formatting import in_units
 from segrepro.hardware import Hardware

@@ -2,16 +2,19 @@
 
 import platform
 import subprocess
+from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
-_LIBRARIES = ("segrepro", "torch", "torchvision", "timm", "numpy", "numba", "pillow")
+from segrepro.catalog.code import library_version
+
+_LIBRARIES = ("segrepro", "torch", "torchvision", "timm", "numpy", "numba", "pillow", "scipy", "safetensors")
 
 
-@cache
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+def versions(libraries: Iterable[str] = ()) -> dict[str, str]:
+    """Of Python, of the libraries behind every job, and of those that a model adds."""
+    found = {name: library_version(name).partition(" ")[0] for name in (*_LIBRARIES, *sorted(libraries))}
+    return {"python": platform.python_version()} | found
 
 
 @cache

@@ -6,15 +6,16 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from segrepro.errors import SegreproError
+from segrepro.catalog.identity import model_code
+from segrepro.errors import InputError, SegreproError
 from segrepro.execution import provenance
 from segrepro.execution.damage import SET_ASIDE
 from segrepro.execution.logs import copied_to_log, note
+from segrepro.execution.resources import Resources
 from segrepro.files import PARTIAL_SUFFIX, write_text
 from segrepro.planning.estimate import learned_rate
 from segrepro.planning.jobs import Job
@@ -29,29 +30,6 @@ if TYPE_CHECKING:
 
 _TRACEBACK = "traceback.txt"
 _DRAFTS = (f".*{PARTIAL_SUFFIX}", ".tmp*")  # ours, and those of safetensors
-
-
-@dataclass(frozen=True)
-class SlurmOptions:
-    """What each job asks Slurm for."""
-
-    partition: str | None = None
-    minutes: int = 240
-    gpus: str | None = None
-    cpus: int = 4
-    memory: str | None = None
-    parameters: dict[str, str | bool] = field(default_factory=dict)
-    detach: bool = False
-
-
-@dataclass(frozen=True)
-class Resources:
-    """Where and how jobs run. None of it changes a key."""
-
-    device: str = "auto"
-    workers: int | None = None
-    slurm: SlurmOptions | None = None
-    ranks: "Ranks | None" = None
 
 
 class DiskFullError(SegreproError):
@@ -118,6 +96,8 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
     for abandoned in [path for pattern in (*_DRAFTS, _TRACEBACK) for path in folder.rglob(pattern)]:
         abandoned.unlink()
     store.forget_failure(job.key)
+    if model_code(job.model).sources_digest() != job.sources:
+        raise InputError(f"The code of {job.model.name} changed after planning. Run the command again.")
     work = Work(job, store, Hardware.choose(resources.device, job.precision), resources.workers)
     started, cpu_started = time.perf_counter(), time.process_time()
     result = _with_other_ranks(work, resources.ranks) if resources.ranks and work.divisible else work.run()
@@ -130,11 +110,12 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
         kind=job.kind,
         label=job.label,
         identity=job.identity,
+        requested=job.requested,
         needs=job.needs,
         device=work.hardware.name if alone else f"{work.ranks.world} × {work.hardware.name}",
         precision=work.hardware.precision,
         settings=getattr(work.model, "settings", {}),
-        versions=provenance.versions(),
+        versions=provenance.versions(model_code(job.model).libraries),
         commit=provenance.commit(),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         wall_seconds=work_seconds,

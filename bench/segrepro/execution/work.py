@@ -1,5 +1,7 @@
-"""What each kind of job does. Only this part of the runner touches a model."""
+"""What each kind of job does. Only this part of the execution touches a model."""
 
+import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +12,17 @@ import torch
 from torch import nn
 
 from segrepro.adapters.support.build import build
-from segrepro.adapters.support.weights import load_weights, read_tensors, save_weights, weights_digest
+from segrepro.adapters.support.weights import (
+    images_trained_on,
+    load_weights,
+    read_tensors,
+    save_weights,
+    weights_digest,
+)
+from segrepro.catalog.identity import paths_of
 from segrepro.errors import InputError
 from segrepro.evaluation.evaluator import evaluate_shard
+from segrepro.evaluation.leakage import refuse_training_images
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
 from segrepro.evaluation.shards import merge
 from segrepro.evaluation.stored_masks import evaluate_stored_masks, is_stored_masks
@@ -117,8 +127,14 @@ class Work:
             )
             result = training.model_dump(mode="json")
         if self.ranks.leads:
-            save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes)
-            write_text(self._folder / TRAINED_HERE, "")
+            seen = set() if split.generated or not job.recipe else set(split.image_digests)
+            if "start_from" in job.upstream:
+                seen |= images_trained_on(self._weights(job.upstream["start_from"]))
+            save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes, seen)
+            paths = {
+                label: os.path.relpath(path, self.store.root) for label, path in paths_of(job.model).items()
+            }
+            write_text(self._folder / TRAINED_HERE, json.dumps(paths))
         return result
 
     def _report(self, point: Point) -> None:
@@ -139,6 +155,7 @@ class Work:
 
     def _evaluate(self) -> dict[str, Any]:
         job, split, model, proposals = self.job, self._split(), self._trained(), self._proposals()
+        refuse_training_images(model, split)
         if isinstance(model, Proposer) and not isinstance(model, Segmenter):
             if not self.ranks.leads:
                 return {}

@@ -23,6 +23,10 @@ VERSIONS: dict[JobKind, int] = {"train": 1, "propose": 1, "evaluate": 1, "size":
 """Raised by any change to the harness that changes the numbers of that kind of job."""
 
 
+def job_key(kind: JobKind, identity: dict[str, Any]) -> str:
+    return digest({"kind": kind, "version": VERSIONS[kind], **identity})
+
+
 class DataSource(Definition):
     definition: DatasetDefinition
     folder: Path | None
@@ -65,13 +69,17 @@ class Job(Definition):
     scorers: tuple[str, ...] = ()
     view: FeatureView = FeatureView()
     """Of a features job; or of the unflipped features that another job reads."""
+    sources: str = ""
+    """A digest of the user's Python files when the job was planned."""
+    requested: dict[str, Any] = {}
+    """The profile and settings that it was planned under. They stay out of its key."""
     upstream: dict[str, str] = {}
     """The keys of the jobs it needs, by role: `weights`, `proposals`, `start_from`, `parts.<name>`,
     `features` or `flipped_features`."""
 
     @property
     def key(self) -> str:
-        return digest({"kind": self.kind, "version": VERSIONS[self.kind], **self.identity})
+        return job_key(self.kind, self.identity)
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -6,31 +6,46 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from segrepro.catalog.code import Code
 from segrepro.catalog.definitions import DatasetDefinition, FeatureView
-from segrepro.catalog.identity import contents_digest, dataset_identity, model_identity
+from segrepro.catalog.identity import contents_digest, dataset_identity, model_code, model_identity
 from segrepro.catalog.models import ModelSpec
 from segrepro.catalog.runs import Run
 from segrepro.errors import InputError
+from segrepro.files import digest, read_text, write_text
 from segrepro.planning.features import evaluation_view, trunk_identity
-from segrepro.planning.jobs import DataSource, Job, JobData
+from segrepro.planning.jobs import DataSource, Job, JobData, job_key
 from segrepro.readers.dataset import Dataset, Split
-from segrepro.store.store import WEIGHTS, Store
+from segrepro.store.results import JobKind
+from segrepro.store.store import CHECKPOINT, WEIGHTS, Store
+
+_CODE_NOTE = "code.txt"
 
 
 class Planner:
-    def __init__(self, store: Store, data: Path | None, allow_partial: bool = False) -> None:
+    def __init__(
+        self, store: Store, data: Path | None, allow_partial: bool = False, fresh: bool = False
+    ) -> None:
         self.jobs: dict[str, Job] = {}
         self._store = store
         self._data = data and data.resolve()
         self._allow_partial = allow_partial
+        self._fresh = fresh
+        self._code: dict[str, Code] = {}
         self._datasets: dict[str, Dataset] = {}
-        self._contents = cache(contents_digest)
+        self.contents = cache(contents_digest)
 
     def dataset(self, definition: DatasetDefinition) -> Dataset:
         described = definition.model_dump_json()
         if described not in self._datasets:
             self._datasets[described] = self._source(definition).open(self._store)
         return self._datasets[described]
+
+    def code(self, model: ModelSpec) -> Code:
+        described = model.model_dump_json()
+        if described not in self._code:
+            self._code[described] = model_code(model)
+        return self._code[described]
 
     def split(self, run: Run, name: str | None = None) -> Split:
         """A split of the run's dataset, by default the one that it reports. Raises if files are missing."""
@@ -57,7 +72,7 @@ class Planner:
         }
         split, view = self.split(run, "train"), FeatureView()
         if run.recipe and run.recipe.cache_features:
-            identity["trunk"], view = trunk_identity(run, seed, self._contents), run.recipe.view
+            identity["trunk"], view = trunk_identity(run, seed, self.contents), run.recipe.view
             upstream["features"] = self._features(run, split, identity["trunk"], view)
             if run.recipe.flip:
                 flipped = view.model_copy(update={"flip": True})
@@ -97,8 +112,12 @@ class Planner:
         return self._add("evaluate", run, split, identity, upstream, **fields)
 
     def size(self, model: ModelSpec, classes: int) -> Job:
-        identity = {"model": model_identity(model, self._contents), "classes": classes}
-        job = Job(kind="size", label=model.name, identity=identity, model=model, classes=classes)
+        identity = {"model": model_identity(model, self.contents), "classes": classes}
+        identity |= self._code_identity("size", model)
+        sources = self.code(model).sources_digest()
+        job = Job(
+            kind="size", label=model.name, identity=identity, model=model, classes=classes, sources=sources
+        )
         return self.jobs.setdefault(job.key, job)
 
     def _propose(self, proposer: Run, seed: int, user: Run, split: str, max_images: int | None = None) -> Job:
@@ -136,7 +155,7 @@ class Planner:
 
     def _add(
         self,
-        kind: Any,
+        kind: JobKind,
         run: Run,
         split: Split,
         identity: dict[str, Any],
@@ -145,16 +164,19 @@ class Planner:
     ) -> Job:
         has_own_model = "weights" not in upstream and "model" not in identity
         shared = {
-            "model": model_identity(run.model, self._contents) if has_own_model else None,
+            "model": model_identity(run.model, self.contents) if has_own_model else None,
             "data": dataset_identity(run.dataset) | {"fingerprint": split.fingerprint},
             "precision": run.options.precision,
             "upstream": upstream,
         }
         seed = f", seed {fields['seed']}" if fields.get("seed") else ""
+        identity = shared | identity | self._code_identity(kind, run.model)
         job = Job(
             kind=kind,
             label=f"{run.name} on {run.dataset.name}/{split.name}{seed}",
-            identity=shared | identity,
+            identity=self._adopting_format_1(kind, identity),
+            sources=self.code(run.model).sources_digest(),
+            requested=run.requested,
             model=run.model,
             classes=len(split.dataset.classes),
             data=JobData(
@@ -169,6 +191,29 @@ class Planner:
             **fields,
         )
         return self.jobs.setdefault(job.key, job)
+
+    def _code_identity(self, kind: JobKind, model: ModelSpec) -> dict[str, Any]:
+        """Empty for a built-in model, whose `version` stands for its code."""
+        predicts = kind in ("evaluate", "propose")
+        code = self.code(model).identity(training=not predicts)
+        if predicts and model.version != 1:  # stored weights may be run by a later version
+            code.append(f"version {model.version}")
+        return {"code": code} if code else {}
+
+    def _adopting_format_1(self, kind: JobKind, identity: dict[str, Any]) -> dict[str, Any]:
+        """Version 0.1 hashed only the file at `code_path`. Its trainings, and its scores that came without
+        weights, are taken to be of the code that first meets them. That is noted, so later edits show."""
+        earlier = {name: value for name, value in identity.items() if name != "code"}
+        key, code, store = job_key(kind, earlier), digest(identity.get("code")), self._store
+        weights, note = identity["upstream"].get("weights"), store.folder(key) / _CODE_NOTE
+        costly = kind == "train" or (weights and not (store.folder(weights) / WEIGHTS).exists())
+        if not costly or earlier == identity or self._fresh or store.folder(job_key(kind, identity)).exists():
+            return identity
+        done = store.state(key) == "done"
+        is_old = store.record(key).requested is None if done else (store.folder(key) / CHECKPOINT).exists()
+        if is_old and not note.exists():
+            write_text(note, code)
+        return earlier if note.exists() and read_text(note) == code else identity
 
     def _source(self, definition: DatasetDefinition) -> DataSource:
         return DataSource(definition=definition, folder=self._data, allow_partial=self._allow_partial)

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from segrepro.adapters.module import Module
-from segrepro.adapters.support.user_module import borrowed, is_plain_module
+from segrepro.adapters.support.user_module import as_adapter, borrowed, is_plain_module
 from segrepro.catalog.definitions import Recipe
-from segrepro.errors import InputError
+from segrepro.catalog.settings import Settings
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
@@ -24,22 +24,17 @@ def profile_given(
     model: Any,
     classes: int | None,
     modality: Modality,
-    fitting: dict[str, Any],
+    settings: Settings,
     recipe: Recipe,
     dataset: Dataset | None,
     conditions: Conditions | None,
 ) -> list[Row]:
-    """`fitting` holds a plain network's parameters for `Module`. Without conditions, only its size."""
+    """`settings` fit a plain network to its images. Without conditions, only its size."""
     name = type(model).__name__
     if conditions is None:
         return [Row(model=name, classes=classes, **dict(size_of(model) or ()))]
-    if is_plain_module(model):
-        network, fitting = model, {"probabilities": False} | fitting
-        model = Module(classes or DEFAULT_CLASSES, False, factory=lambda: network, **fitting)
-    elif fitting:
-        raise InputError(
-            f"{name} is an adapter, which prepares its own input. Leave out {', '.join(fitting)}."
-        )
+    settings = Settings.parse({"probabilities": False} if is_plain_module(model) else {}) | settings
+    model = as_adapter(model, classes or DEFAULT_CLASSES, settings, frozenset())
     with borrowed(model):
         # Training steps run on copies: even at a rate of 0, a gradient of NaN would ruin the weights.
         for parameter in model.parameters() if isinstance(model, nn.Module) else ():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segrepro.formatting import counted
-from segrepro.reporting.outcomes import Outcome, Stage
+from segrepro.store.run_result import RunResult, Stage
 
 MIN_SEEDS = 3
 ADVISED_SEEDS = 5
@@ -22,7 +22,7 @@ class Obstacle:
     """The `--set` that would remove it."""
 
 
-def same_weights(a: Outcome, b: Outcome) -> bool:
+def same_weights(a: RunResult, b: RunResult) -> bool:
     """Only a switch at test time sets them apart, so one seed is enough to compare them."""
     trainings = [[{stage.record.key for stage in stages} for stages in run.stages] for run in (a, b)]
     digests = [[record.result.get("weights") for record in run.records] for run in (a, b)]
@@ -32,7 +32,7 @@ def same_weights(a: Outcome, b: Outcome) -> bool:
     )
 
 
-def unfairness(runs: Sequence[Outcome], unequal: Collection[str] = ()) -> list[Obstacle]:
+def unfairness(runs: Sequence[RunResult], unequal: Collection[str] = ()) -> list[Obstacle]:
     """For two runs that were trained apart, or for one that is set against a fixed number.
 
     `unequal` names what they are meant to differ in: `data`, `steps`, `recipe`, or a recipe's field.
@@ -41,12 +41,12 @@ def unfairness(runs: Sequence[Outcome], unequal: Collection[str] = ()) -> list[O
     return [*_seed_faults(runs), *(_budget_faults(*trained, unequal=unequal) if len(trained) == 2 else ())]
 
 
-def is_trained(run: Outcome) -> bool:
+def is_trained(run: RunResult) -> bool:
     """False for a model that came ready, and for a folder of masks."""
     return any(run.stages)
 
 
-def last_stage(run: Outcome) -> Stage:
+def last_stage(run: RunResult) -> Stage:
     """The first seed's training of the network that gives the run's answer."""
     return run.stages[0][-1]
 
@@ -56,7 +56,7 @@ def recipe_of(stage: Stage) -> dict[str, Any]:
     return stage.record.identity.get("recipe") or {}
 
 
-def samples_seen(run: Outcome) -> int:
+def samples_seen(run: RunResult) -> int:
     """By the last stage, and the trainings that it started from. A proposer's training is not counted."""
     stages, samples = {stage.record.key: stage for stage in run.stages[0]}, 0
     stage: Stage | None = last_stage(run)
@@ -66,7 +66,7 @@ def samples_seen(run: Outcome) -> int:
     return samples
 
 
-def _seed_faults(runs: Sequence[Outcome]) -> Iterator[Obstacle]:
+def _seed_faults(runs: Sequence[RunResult]) -> Iterator[Obstacle]:
     count = min(len(run.evaluations) for run in runs)
     if count < MIN_SEEDS:
         ready = any(not is_trained(run) and len(run.evaluations) == 1 for run in runs)
@@ -78,7 +78,7 @@ def _seed_faults(runs: Sequence[Outcome]) -> Iterator[Obstacle]:
         yield Obstacle(reason, {"seed": firsts[0]})
 
 
-def _budget_faults(*runs: Outcome, unequal: Collection[str]) -> Iterator[Obstacle]:
+def _budget_faults(*runs: RunResult, unequal: Collection[str]) -> Iterator[Obstacle]:
     stages = [last_stage(run) for run in runs]
     a, b = (stage.record.identity for stage in stages)
     first, second = map(recipe_of, stages)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.papers import Figure, Paper
-from segrepro.errors import InputError
+from segrepro.catalog.targets import Target
+from segrepro.errors import InputError, SegreproError
 from segrepro.outputs import Outputs
 from segrepro.progress import duration
 from segrepro.reporting.outcomes import Outcomes
@@ -37,7 +37,6 @@ from segrepro.reporting.render.folder import ReportFolder
 from segrepro.reporting.render.html import Part, page
 from segrepro.reporting.render.latex import latex
 from segrepro.reporting.server import archive
-from segrepro.store.store import Store
 
 _CURVES = "Held-out score (solid, left axis) and training loss (dashed, right axis) against training time."
 
@@ -48,6 +47,29 @@ class Summary:
     profile: str
     exhibits: Sequence[Exhibit]
     verdicts: Sequence[Verdict]
+    targets: Sequence[Target] = ()
+    """What was asked for. The report also holds the papers' other exhibits."""
+    reused: bool | None = None
+    """For `reproduce`: whether the store held every job already."""
+    shortfall: SegreproError | None = None
+    """Why some cells that were asked for are empty."""
+
+    def __str__(self) -> str:
+        """The exhibits and verdicts that were asked for. Of several, those with no results are left out."""
+        asked = {f"{target.paper.name}/{name}" for target in self.targets for name in target.exhibits}
+        runs = {(target.paper.name, need.run) for target in self.targets for need in target.needs}
+        shown = [
+            self.markdown(exhibit.layout.paper.name, exhibit.layout.name)
+            for exhibit in self.exhibits
+            if exhibit.path in asked and (exhibit.has_results or len(asked) == 1)
+        ]
+        verdicts = [
+            verdict
+            for verdict in self.verdicts
+            if any((verdict.paper, side.run) in runs for side in verdict.claim.higher)
+            and (verdict.shown.effect or f"{verdict.paper}/claims" in asked)
+        ]
+        return "\n".join([*shown, *([self.verdicts_markdown(verdicts)] if verdicts else [])])
 
     @property
     def cells(self) -> list[Cell]:
@@ -77,16 +99,17 @@ class Summary:
         return {
             "out": str(self.out),
             "profile": self.profile,
+            **({} if self.reused is None else {"reused": self.reused}),
             "statuses": Counter(cell.status for cell in self.cells),
             "cells": [cell.record() for cell in self.cells],
             "claims": [verdict.record() for verdict in self.verdicts],
         }
 
 
-def guard_reports(catalog: Catalog, store: Store, papers: Sequence[Paper], profile: str, out: Path) -> None:
+def guard_reports(outcomes: Outcomes, papers: Sequence[Paper], out: Path) -> None:
     """Refuse, before any work, a folder in which `write_reports` would replace a file of the user's."""
     names = ["README.md", "results.csv", "index.html"]
-    for paper in _with_other_papers(papers, Outcomes(catalog, store, profile), ReportFolder(out)):
+    for paper in _with_other_papers(papers, outcomes, ReportFolder(out)):
         names += ["claims.csv", "claims.png"] if paper.claims else []
         for name, (_, table) in paper.contents().items():
             suffixes = ("md", "csv", "png" if isinstance(table, Figure) else "tex")
@@ -94,11 +117,10 @@ def guard_reports(catalog: Catalog, store: Store, papers: Sequence[Paper], profi
     Outputs(out, names)
 
 
-def write_reports(
-    catalog: Catalog, store: Store, papers: Sequence[Paper], profile: str, out: Path
-) -> Summary:
+def write_reports(outcomes: Outcomes, papers: Sequence[Paper], out: Path) -> Summary:
     """Write all of `papers`, and of any other paper that the store has run in this profile."""
-    folder, outcomes, provenance = ReportFolder(out), Outcomes(catalog, store, profile), Provenance(catalog)
+    catalog, profile = outcomes.catalog, outcomes.profile
+    folder, provenance = ReportFolder(out), Provenance(outcomes)
     bootstrap = Bootstrap(folder)
     reports = []
     for paper in _with_other_papers(papers, outcomes, folder):

@@ -11,7 +11,8 @@ from urllib.parse import quote
 from segrepro.catalog.papers import Paper
 from segrepro.errors import InputError, NotComparableError, unknown_name
 from segrepro.files import read_text, write_text
-from segrepro.reporting.outcomes import Outcome, Outcomes
+from segrepro.reporting.outcomes import Outcomes
+from segrepro.store.run_result import RunResult
 
 _MEAN = r"(?:mean|average)(?: (?:accuracy|iou|iu))?|mio?u"
 _NUMBER = r"(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)(?!\w|[.,/-]\d)"
@@ -24,12 +25,12 @@ _ORDERS = [
 _ROUNDING = 0.101
 
 
-def archive(outcome: Outcome, scorer: str) -> Path:
+def archive(outcome: RunResult, scorer: str) -> Path:
     """What to upload. With several seeds it is the first one's, since the server limits submissions."""
     return outcome.folders[0] / f"submission-{scorer}.tar.gz"
 
 
-def server_scores(outcome: Outcome, scorer: str) -> dict[str, float] | None:
+def server_scores(outcome: RunResult, scorer: str) -> dict[str, float] | None:
     """Each class's IoU, if the user has given them."""
     path = _scores_file(outcome, scorer)
     return json.loads(read_text(path)) if path.exists() else None
@@ -98,5 +99,5 @@ def _numbers(order: str, name: str, text: str) -> set[float]:
     return {float(number.replace(",", ".")) for number in numbers}
 
 
-def _scores_file(outcome: Outcome, scorer: str) -> Path:
+def _scores_file(outcome: RunResult, scorer: str) -> Path:
     return outcome.folders[0] / f"server-{quote(scorer, safe='')}.json"

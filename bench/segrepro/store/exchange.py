@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 
 from segrepro.errors import InputError
 from segrepro.files import read_text
-from segrepro.store.inventory import KEY, NAMED_KINDS, bound_keys
 from segrepro.store.results import Binding, JobRecord
+from segrepro.store.runs import KEY, NAMED_KINDS, bound_run
 from segrepro.store.store import MARKER, REDO, WEIGHTS, Store
 
 RECORD = "done.json"
@@ -122,7 +122,7 @@ def _check(store: Store) -> None:
 def _keys_of(store: Store, binding: Binding) -> tuple[str, ...]:
     if not (binding.profile and binding.paper and binding.run):
         raise InputError(f"{store.root} has a run with no name. {_AGAIN}")
-    return bound_keys(binding)
+    return bound_run(store, binding).keys
 
 
 def _read_everything(store: Store, record: JobRecord) -> None:

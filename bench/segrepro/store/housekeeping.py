@@ -9,8 +9,8 @@ from typing import get_args
 from segrepro.files import PARTIAL_SUFFIX
 from segrepro.store.exchange import SERVER_RESULTS
 from segrepro.store.features import FEATURE_INDEX, FEATURES
-from segrepro.store.inventory import KEY, size_bytes, stored_runs, with_needs
-from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Cache, Store
+from segrepro.store.runs import KEY, stored_runs, with_needs
+from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Cache, Store, size_bytes
 
 _HARD_TO_REPLACE = (CHECKPOINT, WEIGHTS, SERVER_RESULTS)
 _KEPT_OF_A_FAILURE = ("failed.txt", "lock", TRAINED_HERE, *_HARD_TO_REPLACE)

@@ -149,6 +149,8 @@ class JobRecord(Record):
     label: str
     identity: dict[str, Any]
     """What the key hashes: the resolved definition, seed, data fingerprint and upstream keys."""
+    requested: dict[str, Any] | None = None
+    """The profile and settings of the command that ran it. Version 0.1 did not record them."""
     needs: tuple[str, ...] = ()
     device: str
     precision: str
@@ -173,6 +175,14 @@ class Binding(Record):
     profile: str
     digest: str
     """Of the run's resolved definition. When today's differs, the binding is stale."""
+    code: str = ""
+    """A digest of the user's Python files behind it."""
+    own_definitions: str | None = None
+    """A digest of those of its definitions that are not built in."""
+    variant: str = ""
+    """Set for a result that is kept beside the run's main one: a trial, or one under other settings."""
+    trial: bool = False
+    """It was cut short, in its steps or its images."""
     settings: dict[str, Any] = {}
     """The command's `--set`."""
     command: str = ""
@@ -183,7 +193,9 @@ class Binding(Record):
     weights: tuple[str, ...] = ()
     """For each seed, the job that holds the evaluated weights."""
     size: str | None = None
-    """The size job of the model at its full width."""
+    """The job that counts its parameters."""
+    full_width: bool = True
+    """That job counts the `paper` profile's network. Otherwise it counts the one that was scored."""
     size_deviations: tuple[str, ...] = ()
     """How `--set` changed the network that was counted."""
     missing: str | None = None

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 from urllib.parse import quote, unquote
 from zipfile import BadZipFile
 
-from segrepro.errors import InputError, unknown_name
+from segrepro.errors import InputError
 from segrepro.files import read_text, write_text
 from segrepro.store.results import Binding, Evaluation, JobKind, JobRecord, Record, Size, Training
 
@@ -19,7 +19,8 @@ WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 PROPOSALS = "proposals.npz"
 TRAINED_HERE = "trained-here"
-"""Marks weights whose definition came from this user, and may name code. It is never exported."""
+"""Marks weights whose definition came from this user, and may name code. It holds the paths of that
+definition's files, relative to the store, and is never exported."""
 
 BINDINGS = "index/*/*/[!.]*.json"
 """Hidden files are the system's, such as the `._` copies that macOS leaves on shared drives."""
@@ -30,8 +31,6 @@ State = Literal["done", "failed", "pending"]
 REDO = "`segrepro reproduce` finds it and redoes it."
 
 Stored = TypeVar("Stored", bound=Record)
-
-SHORTEST_PREFIX = 4
 
 
 class Store:
@@ -92,10 +91,15 @@ class Store:
         return self._result(Size, key)
 
     def bind(self, binding: Binding) -> None:
-        path = self._binding_path(binding.profile, binding.paper, binding.run)
+        path = self._binding_path(binding.profile, binding.paper, binding.run, binding.variant)
         text = binding.model_dump_json(indent=1)
         if not path.exists() or read_text(path) != text:
             write_text(path, text)
+
+    def unbind(self, binding: Binding) -> None:
+        self._binding_path(binding.profile, binding.paper, binding.run, binding.variant).unlink(
+            missing_ok=True
+        )
 
     def binding(self, profile: str, paper: str, run: str) -> Binding | None:
         path = self._binding_path(profile, paper, run)
@@ -105,57 +109,26 @@ class Store:
         paths = sorted(self.root.glob(BINDINGS))
         return [_read(Binding, path) for path in paths]
 
-    def name(self, name: str, kind: JobKind, key: str) -> None:
-        """Let users call a job by name. The latest job of each kind keeps it."""
-        if kind == "train":
-            self._unname_scores_of_other_weights(name, key)
-        write_text(self._name_path(name, kind), key)
+    def name(self, name: str, kind: JobKind, key: str | None) -> None:
+        """Let users call a job by name. None removes the name."""
+        path = self.root / "names" / kind / _file_name(name)
+        if key:
+            write_text(path, key)
+        else:
+            path.unlink(missing_ok=True)
 
     def names(self, kind: JobKind) -> dict[str, str]:
-        """What users may call jobs: given names, and `PAPER:RUN@PROFILE` for the runs of papers."""
-        found = {}
-        for binding in self.bindings():
-            for key in {"evaluate": binding.evaluations, "train": binding.weights}.get(kind, ())[:1]:
-                found[f"{binding.paper}:{binding.run}@{binding.profile}"] = key
-        given = sorted(self.root.glob(f"names/{kind}/[!.]*"))
-        return found | {unquote(path.name): read_text(path).strip() for path in given}
-
-    def find(self, reference: str, kind: JobKind) -> str:
-        """The finished job that a name, a key, the start of a key or a job's folder refers to."""
-        names = {name: key for name, key in self.names(kind).items() if self.state(key) == "done"}
-        if reference in names:
-            return names[reference]
-        matches = {name: key for name, key in names.items() if name.startswith(f"{reference}@")}
-        prefix = Path(reference).name
-        if not matches and len(prefix) >= SHORTEST_PREFIX:
-            matches = {
-                key: key
-                for key in self.keys()
-                if key.startswith(prefix) and self.state(key) == "done" and self.record(key).kind == kind
-            }
-        if len(matches) > 1:
-            raise InputError(f'"{reference}" could mean any of {", ".join(matches)}. Give one in full.')
-        if not matches:
-            raise unknown_name(f"{kind} run", reference, names, str(self.root))
-        return next(iter(matches.values()))
+        paths = sorted(self.root.glob(f"names/{kind}/[!.]*"))
+        return {unquote(path.name): read_text(path).strip() for path in paths}
 
     def _result(self, schema: type[Stored], key: str) -> Stored:
         result = self.record(key).result
         with _noticing_damage(self.folder(key)):
             return schema.model_validate(result)
 
-    def _unname_scores_of_other_weights(self, name: str, key: str) -> None:
-        """Or a run that was trained again would go on showing its earlier score."""
-        path = self._name_path(name, "evaluate")
-        scored = read_text(path).strip() if path.exists() else None
-        if scored and self.state(scored) == "done" and key not in self.record(scored).needs:
-            path.unlink(missing_ok=True)
-
-    def _name_path(self, name: str, kind: JobKind) -> Path:
-        return self.root / "names" / kind / _file_name(name)
-
-    def _binding_path(self, profile: str, paper: str, run: str) -> Path:
-        return self.root / "index" / _file_name(profile) / _file_name(paper) / f"{_file_name(run)}.json"
+    def _binding_path(self, profile: str, paper: str, run: str, variant: str = "") -> Path:
+        name = _file_name("+".join(filter(None, [run, variant])))
+        return self.root / "index" / _file_name(profile) / _file_name(paper) / f"{name}.json"
 
     def _check_format(self) -> None:
         try:
@@ -187,3 +160,10 @@ def _file_name(name: str) -> str:
     """One visible path component, whatever the name holds."""
     escaped = quote(name, safe="@+")
     return f"%2E{escaped[1:]}" if escaped.startswith(".") else escaped
+
+
+def size_bytes(path: Path) -> int:
+    """Links count as themselves."""
+    if path.is_symlink() or not path.is_dir():
+        return path.lstat().st_size
+    return sum(map(size_bytes, path.iterdir()))

@@ -1,30 +1,58 @@
 """What MODEL_OR_RUN means: a run in the store, a weights file, or a model that is ready as it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import fspath
 from pathlib import Path
 from typing import Any
 
 from segrepro.adapters import onnx, transformers
 from segrepro.adapters.support.build import build
-from segrepro.adapters.support.trust import vouched
+from segrepro.adapters.support.trust import restrict_to_catalog
 from segrepro.adapters.support.weights import load_weights, read_metadata
-from segrepro.catalog.catalog import Catalog, anchored
-from segrepro.catalog.definitions import validated
-from segrepro.catalog.models import ModelSpec, specify
-from segrepro.catalog.settings import for_model
-from segrepro.errors import InputError, unknown_name
-from segrepro.planning.bindings import Request
+from segrepro.catalog.catalog import Catalog
+from segrepro.catalog.definitions import DatasetDefinition, validated
+from segrepro.catalog.models import ModelSpec, parameter_names, specify, with_settings
+from segrepro.catalog.settings import EVALUATION, PRECISION, TRAINING, Names
+from segrepro.errors import InputError
+from segrepro.progress import say
+from segrepro.store.run_result import RunResult
+from segrepro.store.runs import find_run, find_runs, unknown_run
 from segrepro.store.store import TRAINED_HERE, WEIGHTS
+from segrepro.workflows.matching import matching_run
+from segrepro.workflows.model_files import with_todays_paths
+from segrepro.workflows.request import Location, Request
+
+ModelOrRun = Location | RunResult
 
 
 @dataclass(frozen=True)
-class Reference:
+class Model:
+    """All that it takes to build a model. Of a run with several seeds, it is the first."""
+
     name: str
     spec: ModelSpec
     weights: Path | None = None
-    key: str | None = None
-    """Of the train job, for a run in the store."""
+    run: RunResult | None = None
     classes: tuple[str, ...] | None = None
+
+    @property
+    def key(self) -> str | None:
+        """Of the train job, for a run in the store."""
+        return self.run.key if self.run else None
+
+    def by_seed(self) -> list["Model"]:
+        return (
+            [replace(self, weights=seed.weights[0], run=seed) for seed in self.run.by_seed()]
+            if self.run
+            else [self]
+        )
+
+    def first_seed(self) -> "Model":
+        """For commands that use one set of weights."""
+        first, *others = self.by_seed()
+        if others and first.run:
+            say(f"Of {1 + len(others)} seeds, using {first.run.name}. Name another to use it instead.")
+        return first
 
     def known_classes(self) -> tuple[str, ...]:
         """Those that it is known to predict before it is built."""
@@ -33,79 +61,70 @@ class Reference:
             self.classes or self.spec.parameters.get("class_names") or (stored or {}).get("classes", ())
         )
 
-    def load(self, classes: int, *, pretrained: bool = True) -> Any:
-        if self.classes and len(self.classes) != classes:
+    def require_classes(self, count: int, owner: str = "") -> None:
+        if self.classes and len(self.classes) != count:
+            other = f"and {owner} has {count}" if owner else f"not {count}"
             raise InputError(
-                f"{self.name} predicts {len(self.classes)} classes, not {classes}. "
-                "Use it with the classes that it was trained on."
+                f"{self.name} predicts {len(self.classes)} classes, {other}. Use it on data with the "
+                "classes that it was trained on, under the same --profile and --data."
             )
+
+    def load(self, classes: int, *, pretrained: bool = True) -> Any:
+        self.require_classes(classes)
         model = build(self.spec, classes, pretrained=pretrained and self.weights is None)
         if self.weights:
             load_weights(model, self.weights)
         return model
 
 
+def resolve_model(
+    request: Request,
+    model: ModelOrRun,
+    dataset: DatasetDefinition | None = None,
+    accepted: Names = EVALUATION | PRECISION,
+) -> Model:
+    """Never random weights: a model that needs training means its run on `dataset`.
+
+    `accepted` are the settings that the caller will use. Others may only set the parameters of a model
+    that is ready as it is, or say which of a model's runs is meant.
+    """
+    name = model.name if isinstance(model, RunResult) else fspath(model)
+    path, settings = Path(name), request.settings
+    if isinstance(model, RunResult) or (path.name == WEIGHTS and find_runs(request.store, name)):
+        found = from_run(request, find_run(request.store, model if isinstance(model, RunResult) else name))
+    elif is_model(request.catalog, name):
+        found = untrained(request, name)
+        if not is_ready(request.catalog, name):
+            settings.require_among(accepted | TRAINING | parameter_names(found.spec))
+            run = matching_run(request, name, dataset, settings.without(accepted))
+            return from_run(request, run, found.spec)
+    elif path.suffix.lower() == ".onnx" or (path / transformers.CONFIG).is_file():
+        found = _exported(request, path)
+    elif path.is_file() or path.suffix in (".safetensors", ".pt", ".pth", ".ckpt"):
+        stored, classes = _stored_definition(path)
+        found = Model(path.stem, restrict_to_catalog(request.catalog, stored, path), path, classes=classes)
+    elif find_runs(request.store, name, request.chosen_profile):
+        found = from_run(request, find_run(request.store, name, request.chosen_profile))
+    elif path.is_dir():
+        raise InputError(
+            f"{name} is a folder that holds no model. Give the model first, or to score a folder of "
+            f"masks, run `segrepro score {name} --dataset D`."
+        )
+    else:
+        raise unknown_run(request.store, name, "model or run", request.catalog.model_files)
+    own = parameter_names(found.spec)
+    for entry in settings.without(accepted).only(own).entries if found.weights else ():
+        raise InputError(f'--set: {found.name} is trained, so its "{entry.key}" is settled. Leave it out.')
+    settings.require_among(accepted | own)
+    return found
+
+
 def is_model(catalog: Catalog, name: str) -> bool:
     return name in catalog.model_files or name.lower().endswith(".toml")
 
 
-def specified(request: Request, name: str) -> Reference:
-    """A catalog's or a TOML file's model, trained or not."""
-    model, settings = request.catalog.model(name), for_model(anchored(request.settings, Path.cwd()))
-    return Reference(model.name, specify(request.catalog, model, request.profile, settings))
-
-
-def refer(request: Request, name: str, dataset: str = "") -> Reference:
-    """Never random weights: a model that has none is an error. Its run on `dataset` comes first."""
-    catalog, store = request.catalog, request.store
-    if is_model(catalog, name):
-        model = specified(request, name)
-        if is_ready(catalog, name):
-            return model
-        runs = [run for run, key in store.names("train").items() if _trained(request, key) == model.name]
-        runs = [run for run in runs if run == f"{model.name}-{dataset}"] or runs
-        if len(runs) == 1:
-            return refer_to_run(request, runs[0])
-        advice = (
-            f"Name one of its runs: {', '.join(runs)}." if runs else f"Run `segrepro train {name}` first."
-        )
-        raise InputError(f'Model "{model.name}" has no weights of its own. {advice}')
-    path = Path(name)
-    if path.suffix.lower() == ".onnx" or (path / transformers.CONFIG).is_file():
-        return _exported(request, path)
-    if path.is_file() or path.suffix in (".safetensors", ".pt", ".pth", ".ckpt"):
-        return _from_weights(catalog, path.stem, path)
-    try:
-        return refer_to_run(request, name)
-    except InputError:
-        if path.is_dir():
-            raise InputError(
-                f"{name} is a folder that holds no model. Give the model first, or to score a folder of "
-                f"masks, run `segrepro score {name} --dataset D`."
-            ) from None
-        known = [*catalog.model_files, *store.names("train")]
-        if any(run.startswith(name) for run in [*store.names("train"), *store.keys()]):
-            raise
-        raise unknown_name("model or run", name, known, str(store.root)) from None
-
-
-def refer_to_run(request: Request, name: str) -> Reference:
-    key = request.store.find(name, "train")
-    weights = request.store.folder(key) / WEIGHTS
-    if not weights.exists():
-        raise InputError(
-            f"The run {name} has no weights here. Train it, or import an export made with --weights."
-        )
-    return _from_weights(request.catalog, Path(name).name, weights, key)
-
-
-def _trained(request: Request, key: str) -> str | None:
-    """The name of the model that a train job holds."""
-    weights = request.store.folder(key) / WEIGHTS
-    return (read_metadata(weights) or {})["model"]["name"] if weights.exists() else None
-
-
 def is_ready(catalog: Catalog, name: str, beside: Path | None = None) -> bool:
+    """Whether a definition can predict without being trained."""
     model = catalog.model(name, beside=beside)
     if model.weights or model.parameters.get("new_head"):
         return bool(model.weights)
@@ -115,26 +134,36 @@ def is_ready(catalog: Catalog, name: str, beside: Path | None = None) -> bool:
     return not model.own_recipe() and all(is_ready(catalog, part, folder) for part in model.parts.values())
 
 
-def _exported(request: Request, path: Path) -> Reference:
-    """An ONNX file or a folder from transformers, which needs no definition: `--set` gives its parameters."""
-    parameters: dict[str, Any] = {"path": str(path.resolve()), "class_names": None}
-    if path.is_dir():
-        kind = transformers.read_settings(path / transformers.CONFIG).get("model_type")
-        if kind not in transformers.ADAPTERS:
-            raise unknown_name("model_type", str(kind), transformers.ADAPTERS, str(path))
-        name, adapter = path.resolve().name, transformers.ADAPTERS[kind]
-        parameters["preprocessor"] = None
-    elif path.is_file():
-        name, adapter = path.stem, f"{onnx.__name__}:Onnx"
-        parameters |= dict.fromkeys(onnx.OPTIONS) | {"data_path": str(onnx.data_file(path.resolve()) or "")}
+def untrained(request: Request, name: str) -> Model:
+    """A catalog's or a TOML file's model, as its definition starts it."""
+    model = request.catalog.model(name)
+    return Model(model.name, specify(request.catalog, model, request.profile, request.settings))
+
+
+def from_run(request: Request, run: RunResult, definition: ModelSpec | None = None) -> Model:
+    """`definition` is today's form of the model, where the user named that."""
+    if not run.weights:
+        raise InputError(f"The run {run.name} trained nothing. Name its model instead.")
+    if not all(run.store.state(key) == "done" for key in run.binding.weights):
+        raise InputError(f"The run {run.name} has not finished training. Run its command again to go on.")
+    if not all(path.exists() for path in run.weights):
+        raise InputError(
+            f"The run {run.name} has no weights here. Train it, or import an export made with --weights."
+        )
+    path = run.weights[0]
+    spec, classes = _stored_definition(path)
+    if definition or (path.parent / TRAINED_HERE).exists():
+        spec = with_todays_paths(spec, run, definition)
     else:
-        raise InputError(f"No ONNX file at {path}. Check the path.")
-    settings = for_model(anchored(request.settings, Path.cwd()))
-    parameters = {key: settings.get(key, value) for key, value in parameters.items()}
-    return Reference(name, ModelSpec(name=name, adapter=adapter, parameters=parameters))
+        spec = restrict_to_catalog(request.catalog, spec, path)
+    if definition is None and spec.name in request.catalog.model_files:
+        definition = untrained(request, spec.name).spec
+    if definition and definition.adapter == spec.adapter:
+        spec = spec.model_copy(update={"version": definition.version})  # today's code will run
+    return Model(run.name, spec, path, run, classes)
 
 
-def _from_weights(catalog: Catalog, name: str, path: Path, key: str | None = None) -> Reference:
+def _stored_definition(path: Path) -> tuple[ModelSpec, tuple[str, ...]]:
     if not path.is_file():
         raise InputError(f"No weights at {path}. Check the path.")
     metadata = read_metadata(path)
@@ -144,6 +173,24 @@ def _from_weights(catalog: Catalog, name: str, path: Path, key: str | None = Non
             "as docs/add-a-model.md shows."
         )
     spec = validated(ModelSpec, metadata["model"], path)
-    if not (key and (path.parent / TRAINED_HERE).exists()):
-        spec = vouched(catalog, spec, path)
-    return Reference(name, spec.model_copy(update={"weights": None}), path, key, tuple(metadata["classes"]))
+    return spec.model_copy(update={"weights": None}), tuple(metadata["classes"])
+
+
+def _exported(request: Request, path: Path) -> Model:
+    """An ONNX file or a folder from transformers, which needs no definition: `--set` gives its parameters."""
+    parameters: dict[str, Any] = {"path": str(path.resolve()), "class_names": None}
+    if path.is_dir():
+        kind = transformers.read_settings(path / transformers.CONFIG).get("model_type")
+        name, adapter = path.resolve().name, transformers.adapter_for(str(kind), str(path))
+        parameters["preprocessor"] = None
+    elif path.is_file():
+        name, adapter = path.stem, f"{onnx.__name__}:Onnx"
+        parameters["data_path"] = str(onnx.data_file(path.resolve()) or "")
+    else:
+        raise InputError(f"No ONNX file at {path}. Check the path.")
+    return Model(
+        name,
+        ModelSpec(
+            name=name, adapter=adapter, parameters=with_settings(adapter, parameters, request.settings)
+        ),
+    )

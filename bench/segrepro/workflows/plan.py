@@ -1,22 +1,115 @@
-"""`plan`: what a reproduction would do, without doing it."""
+"""`plan`: the jobs behind some tables, and what a reproduction would do with them."""
 
-from collections.abc import Sequence
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from os import fspath
+from pathlib import Path
 from typing import Any
 
-from segrepro.catalog.targets import select
+from segrepro.catalog.papers import SIZE_MEASURES, Measure, Paper
+from segrepro.catalog.runs import require_effect
+from segrepro.catalog.settings import EVALUATION, PRECISION, TRAINING
+from segrepro.catalog.targets import Target, select
 from segrepro.execution.execute import pending
-from segrepro.planning.bindings import Request, make_plan
+from segrepro.planning.bindings import Binder
 from segrepro.planning.estimate import Estimator
+from segrepro.planning.jobs import Job
+from segrepro.planning.planner import with_upstream
 from segrepro.progress import duration
+from segrepro.reporting.paper.layout import lay_out
+from segrepro.store.results import Binding
 from segrepro.table import Table
+from segrepro.workflows.request import Location, Request, seed_count
 
 
-def outlook(request: Request, names: Sequence[str], rows: Sequence[str], device: str) -> dict[str, Any]:
-    targets = select(request.catalog, names, rows)
-    plan, store = make_plan(request, targets), request.store
+@dataclass(frozen=True)
+class Plan:
+    jobs: dict[str, Job]
+    """By key, each after those it needs."""
+    bindings: list[Binding]
+
+    def explain_missing(self) -> str:
+        """The runs that cannot go ahead, under what they lack. Empty if all can."""
+        runs: dict[str, list[str]] = {}
+        for binding in self.bindings:
+            if binding.missing:
+                runs.setdefault(binding.missing, []).append(f"{binding.paper}:{binding.run}")
+        return "\n".join(f"- {lack}\n  Needed by: {', '.join(names)}" for lack, names in runs.items())
+
+
+def read_targets(
+    names: Iterable[Location], rows: str | Iterable[str], options: dict[str, Any]
+) -> tuple[Request, list[Target]]:
+    """The request of `plan`, `reproduce` or `report`, with the default profile that suits its targets."""
+    request, named = Request.parse(**options), [fspath(name) for name in names]
+    targets = select(request.catalog, named, [rows] if isinstance(rows, str) else list(rows))
+    return request.on_papers(target.paper for target in targets if named), targets
+
+
+def make_plan(request: Request, targets: Sequence[Target], seeds: int = 1, command: str = "") -> Plan:
+    binders = [
+        (_binder(request, target.paper), dict.fromkeys(need.run for need in target.needs))
+        for target in targets
+    ]
+    runs = [(binder, binder.resolver.named(name)) for binder, names in binders for name in names]
+    require_effect(request.settings, [run for _, run in runs], TRAINING | EVALUATION | PRECISION)
+    bindings = [binder.bind(run, seed_count(seeds), command) for binder, run in runs]
+    keys = [key for binding in bindings for key in (*binding.evaluations, binding.size) if key]
+    return Plan(with_upstream(request.planner.jobs, keys), bindings)
+
+
+def command_line(request: Request, names: Iterable[Location], rows: str | Iterable[str], seeds: int) -> str:
+    """The command that makes this request. Reports quote it, so a path outside this folder is cut short."""
+
+    def shown(value: Any) -> str:
+        if not isinstance(value, str | Path):
+            return "none" if value is None else json.dumps(value, separators=(",", "="), default=str)
+        path = Path(value)
+        return path.name if path.is_absolute() or ".." in path.parts else str(value)
+
+    options = {
+        "--rows": [rows] if isinstance(rows, str) else rows,
+        "--profile": filter(None, [request.chosen_profile]),
+        "--data": map(shown, filter(None, [request.data])),
+        "--catalog": map(shown, request.catalogs),
+        "--set": (f"{key}={shown(value)}" for key, value in request.settings.as_dict().items()),
+        "--seeds": [str(seeds)] if seeds > 1 else [],
+    }
+    words = [word for option, values in options.items() for value in values for word in (option, value)]
+    partial = ["--allow-partial"] if request.allow_partial else []
+    return shlex.join(["segrepro", "reproduce", *(shown(fspath(name)) for name in names), *words, *partial])
+
+
+def _binder(request: Request, paper: Paper) -> Binder:
+    layouts = lay_out(request.catalog, paper)  # a faulty table is refused now, and not after the training
+    sized = {
+        slot.row.size_of or slot.row.run or ""
+        for layout in layouts
+        for slot in layout.slots
+        for column in slot.published.keys() & set(slot.columns) - set(layout.table.quoted_columns)
+        if not slot.borrowed and Measure.named(column).kind in SIZE_MEASURES
+    }
+    published = any(layout.reproduces for layout in layouts)
+    return Binder(
+        request.catalog,
+        request.planner,
+        paper,
+        request.profile,
+        request.settings,
+        published=published,
+        published_sizes=sized,
+    )
+
+
+def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **options: Any) -> dict[str, Any]:
+    """What `reproduce` would do with the same arguments, as `segrepro plan --json` prints it."""
+    request, targets = read_targets(names, rows, options)
+    planned, store, device = make_plan(request, targets, seeds), request.store, request.resources.device
     estimator = Estimator(store, device)
-    seconds = {key: estimator.seconds(job) for key, job in pending(plan.jobs, store).items()}
-    bindings = {(binding.paper, binding.run): binding for binding in plan.bindings}
+    seconds = {key: estimator.seconds(job) for key, job in pending(planned.jobs, store).items()}
+    bindings = {(binding.paper, binding.run): binding for binding in planned.bindings}
     listed = {}
     for target in targets:
         for exhibit in target.exhibits:
@@ -43,7 +136,7 @@ def outlook(request: Request, names: Sequence[str], rows: Sequence[str], device:
                 "state": store.state(key),
                 "seconds": seconds.get(key),
             }
-            for key, job in plan.jobs.items()
+            for key, job in planned.jobs.items()
         ],
         "seconds": sum(seconds.values()),
         "calibrated": estimator.calibrated,

@@ -1,83 +1,87 @@
-"""Work on a model that is no job, and so leaves nothing in the store."""
+"""`predict` and `models verify`: uses of a model that write nothing to the store."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from segrepro.adapters.support.verify import Check, verify
-from segrepro.catalog import settings as sorting
-from segrepro.catalog.definitions import EvaluationOptions, validated
+from segrepro.catalog.models import parameter_names
+from segrepro.catalog.settings import EVALUATION, PRECISION, names
 from segrepro.errors import InputError
 from segrepro.evaluation.predict import predict_images
 from segrepro.evaluation.predictor import check_class_names
 from segrepro.hardware import Hardware
-from segrepro.planning.bindings import Request
 from segrepro.readers.dataset import open_dataset
 from segrepro.scoring.folders import class_list
-from segrepro.workflows.models import Reference, is_model, is_ready, refer, specified
+from segrepro.workflows.models import Model, ModelOrRun, is_model, is_ready, resolve_model, untrained
+from segrepro.workflows.request import Location, Request
 
-_CLASSES_TO_VERIFY = "21"
-_FOR_TRUTH_ONLY = ("boundary", "average", "oracle", "max_images")
+_CLASSES_TO_VERIFY = 21
+_FOR_SCORING = names("evaluation", ["boundary", "hd95", "average", "oracle", "max_images"])
 
 
 def predict(
-    request: Request,
-    name: str,
-    images: Sequence[Path],
-    classes: str | None,
-    device: str,
-    out: Path,
-    dataset: str | None = None,
+    model: ModelOrRun,
+    images: Location | Iterable[Location],
+    *,
+    out: Location = "predicted",
+    classes: int | Location | None = None,
+    dataset: Location | None = None,
+    **options: Any,
 ) -> list[tuple[Path, Path]]:
-    """Each image's mask and overlay. `classes` is a count or the path of a class list."""
+    """Write a mask and an overlay for each image or folder of images, and return the paths of both.
+
+    `classes` is a count or a class list, for a model that has none. With `dataset`, the masks hold that
+    dataset's own ids and colours. `options` are the command's, and those of `--set`.
+    """
     if dataset and classes:
         raise InputError("--dataset gives the classes. Leave out --classes.")
-    like = open_dataset(request.catalog.dataset(dataset), request.data) if dataset else None
-    reference = refer(request, name, like.name if like else "")
-    check_settings(request, reference, ["evaluation", "run"])
-    if reference.spec.modality != "rgb":
-        raise InputError(f"{name} needs depth, which photos lack. Use `segrepro evaluate` on a dataset.")
-    options = evaluation_options(request.settings)
-    for option in options.model_dump(exclude_defaults=True).keys() & _FOR_TRUTH_ONLY:
-        raise InputError(f"--set {option} concerns scoring, which `predict` does not do. Leave it out.")
-    precision = validated(sorting.RunOptions, sorting.for_scope(request.settings, "run"), "--set").precision
-    hardware = Hardware.choose(device, precision)
+    request = Request.parse(**options)
+    like = open_dataset(request.catalog.dataset(str(dataset)), request.data) if dataset else None
+    request = request.on(dataset) if dataset else request
+    for entry in request.settings.only(_FOR_SCORING).entries:
+        raise InputError(f"--set {entry.key} concerns scoring, which `predict` does not do. Leave it out.")
+    found = resolve_model(
+        request, model, like.definition if like else None, EVALUATION | PRECISION
+    ).first_seed()
+    if found.spec.modality != "rgb":
+        raise InputError(
+            f"{found.name} needs depth, which photos lack. Use `segrepro evaluate` on a dataset."
+        )
+    if not (like or classes or found.known_classes()):
+        raise InputError(f"{found.name} has no class list here. Give one, or their number, with --classes.")
+    paths = [Path(path) for path in ([images] if isinstance(images, str | PathLike) else images)]
+    chosen, hardware = request.settings.evaluation_options(), request.hardware()
     if like:
-        model = reference.load(len(like.classes))
-        check_class_names(model, like.classes)
-        return predict_images(model, images, like.classes, options, hardware, out, like)
-    if not (classes or reference.known_classes()):
-        raise InputError(f"{name} has no class list here. Give one, or their number, with --classes.")
-    model, count = _load(reference, classes)
-    return predict_images(model, images, count, options, hardware, out)
+        adapter = found.load(len(like.classes))
+        check_class_names(adapter, like.classes)
+        return predict_images(adapter, paths, like.classes, chosen, hardware, Path(out), like)
+    adapter, count = _load(found, classes)
+    return predict_images(adapter, paths, count, chosen, hardware, Path(out))
 
 
-def verify_model(request: Request, name: str, classes: str | None, device: str) -> Iterator[Check]:
+def verify_model(model: str, *, classes: int | Location | None = None, **options: Any) -> Iterator[Check]:
     """A model with weights of its own is tested with them, and any other without a download."""
-    untrained = is_model(request.catalog, name) and not is_ready(request.catalog, name)
-    reference = specified(request, name) if untrained else refer(request, name)
-    check_settings(request, reference, [])
-    hardware = Hardware.choose(device, "float32")
+    request = Request.parse(**options)
+    blank = is_model(request.catalog, model) and not is_ready(request.catalog, model)
+    found = (
+        untrained(request, model) if blank else resolve_model(request, model, None, frozenset()).first_seed()
+    )
+    request.settings.require_among(parameter_names(found.spec))
+    hardware = Hardware.choose(request.resources.device, "float32")
     torch.manual_seed(0)
-    classes = classes or (None if reference.known_classes() else _CLASSES_TO_VERIFY)
-    model, count = _load(reference, classes, pretrained=not untrained)
-    return verify(model, reference.spec, count, hardware)
+    adapter, count = _load(
+        found, classes or (None if found.known_classes() else _CLASSES_TO_VERIFY), not blank
+    )
+    return verify(adapter, found.spec, count, hardware)
 
 
-def evaluation_options(settings: Mapping[str, Any]) -> EvaluationOptions:
-    return validated(EvaluationOptions, sorting.for_scope(settings, "evaluation"), "--set")
-
-
-def check_settings(request: Request, reference: Reference, scopes: Sequence[str]) -> None:
-    """A trained model's parameters are settled, so a setting of one is refused."""
-    sorting.check_known(request.settings, [] if reference.weights else [reference.spec], "--set", scopes)
-
-
-def _load(reference: Reference, classes: str | None, pretrained: bool = True) -> tuple[Any, int]:
-    names = class_list(classes).names if classes else reference.known_classes()
-    model = reference.load(len(names), pretrained=pretrained)
-    if classes and not classes.strip().isdigit():
-        check_class_names(model, names)
-    return model, len(names)
+def _load(model: Model, classes: int | Location | None, pretrained: bool = True) -> tuple[Any, int]:
+    listed = class_list(str(classes)).names if classes else model.known_classes()
+    adapter = model.load(len(listed), pretrained=pretrained)
+    if classes and not str(classes).strip().isdigit():
+        check_class_names(adapter, listed)
+    return adapter, len(listed)

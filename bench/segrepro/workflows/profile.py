@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,149 +12,152 @@ from uuid import uuid4
 import torch
 from torch import nn
 
-from segrepro.adapters.support.libraries import lacking
-from segrepro.catalog.catalog import Catalog, anchored
-from segrepro.catalog.definitions import Profile, Recipe
-from segrepro.catalog.models import specify
-from segrepro.catalog.settings import check_known, for_model
+from segrepro.catalog.catalog import Catalog
+from segrepro.catalog.definitions import Profile, Recipe, validated
+from segrepro.catalog.libraries import missing_library
+from segrepro.catalog.models import parameter_names
 from segrepro.errors import InputError
 from segrepro.execution import provenance
 from segrepro.files import digest
 from segrepro.hardware import Hardware
-from segrepro.planning.bindings import Request
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
+from segrepro.profiling.given import profile_given
 from segrepro.profiling.measure import Subject, profile_model
 from segrepro.profiling.rows import Row
 from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
-from segrepro.protocols import MAX_CLASSES
+from segrepro.protocols import MAX_CLASSES, Modality, Segmenter
 from segrepro.readers.dataset import Dataset
+from segrepro.reporting.profile.tables import spare_baseline, write_profile
 from segrepro.store.results import JobRecord
-from segrepro.workflows.models import Reference, is_model, is_ready, refer
+from segrepro.store.run_result import RunResult
+from segrepro.workflows.models import Model, ModelOrRun, is_model, is_ready, resolve_model, untrained
+from segrepro.workflows.request import Location, Request
 
 FULL_WIDTH: Profile = "paper"
 
 _BLANK_LAYER_SCALE = 0.01
 
-
-@dataclass(frozen=True)
-class _Found:
-    reference: Reference
-    classes: int
-    recipe: Recipe | None
-    facts: dict[str, Any]
-
-    @property
-    def name(self) -> str:
-        return self.reference.name
-
-    def subject(self) -> Subject:
-        reference = self.reference
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
-            if self.facts["weights"] == "random":
-                model = _with_no_blank_layer(reference.load(self.classes, pretrained=False))
-            else:
-                model = reference.load(self.classes)
-        return Subject(model, self.name, self.classes, reference.spec.modality, self.recipe, self.facts)
-
-
-def sizes(request: Request, names: Sequence[str], classes: int | None, dataset: Dataset | None) -> list[Row]:
-    """Builds no weights, and stores nothing. No names means the whole catalog."""
-    rows = []
-    for found in _find(request, names, classes, dataset):
-        size = size_without_weights(found.reference.spec, found.classes)
-        facts: dict[str, Any] = found.facts | {"weights": "none"} | dict(size or ())
-        rows.append(Row(model=found.name, classes=found.classes, **facts))
-    return rows
+_Timed = tuple[Model, Recipe | None, dict[str, Any]]
+"""A model, the recipe of its timed training step, and the facts that its rows state."""
 
 
 def profile(
-    request: Request,
-    names: Sequence[str],
-    classes: int | None,
-    dataset: Dataset | None,
-    conditions: Conditions,
+    model: Segmenter | nn.Module | ModelOrRun | Sequence[ModelOrRun] = (),
     *,
-    keep: bool = True,
+    classes: int | None = None,
+    dataset: Dataset | Location | None = None,
+    modality: Modality = "rgb",
+    size_only: bool = False,
+    out: Location | None = None,
+    keep: bool = False,
+    **options: Any,
 ) -> list[Row]:
-    """Each model's rows go into the store as soon as they are measured, unless `keep` is false."""
-    hardware = Hardware.choose(conditions.device)
-    models, rows = _find(request, names, classes, dataset), []
-    for place, found in enumerate(models, 1):
-        say(f"Profiling {found.name} ({place}/{len(models)})")
-        started = time.perf_counter()
-        try:
-            measured = profile_model(found.subject(), conditions, dataset)
-        except InputError as error:
-            if len(models) == 1:
-                raise
-            rows.append(Row(model=found.name, status=f"failed: {error}", **found.facts))
-            continue
-        if keep:
-            _keep(request, found, conditions, hardware, measured, time.perf_counter() - started)
-        rows += measured
-    return rows
+    """Measure size, FLOPs, latency, throughput and peak memory: a row for each combination of conditions.
 
+    `model` is an adapter, any `nn.Module` from images to logits, which is left as it was, or one or more
+    runs, names or paths as `segrepro profile` takes them. None at all means the whole catalog. `classes`
+    defaults to the model's own, or else 21.
 
-def open_named(request: Request, dataset: str | None) -> Dataset | None:
-    if dataset is None:
-        return None
-    opened = request.planner().dataset(request.catalog.dataset(dataset))
-    opened.split(opened.report_split)  # so that missing files stop the command before any model is built
-    return opened
-
-
-def classes_asked(classes: int | None, dataset: Dataset | None) -> int | None:
+    `options` are batch_size, size, precision and mode, each one value or a list; measure, seconds, patience,
+    device, workers and trace (a folder); and those of `--set`, or for a module those that `evaluate` takes.
+    `out` receives the command's files. With `keep`, the rows go into the store, as the command's do.
+    """
+    chosen = {name: options.pop(name) for name in Conditions.model_fields if name in options}
+    conditions, request = validated(Conditions, chosen, "profile"), Request.parse(**options)
+    if out:
+        spare_baseline(conditions.baseline, Path(out))
+    if isinstance(dataset, str | PathLike):
+        dataset = request.planner.dataset(request.catalog.dataset(fspath(dataset)))
+        dataset.split(dataset.report_split)  # so that missing files stop this before any model is built
     if classes is not None and not 1 <= classes <= MAX_CLASSES:
         raise InputError(f"Give between 1 and {MAX_CLASSES:,} classes, not {classes}.")
     if dataset and classes not in (None, len(dataset.classes)):
         raise InputError(f"{dataset.name} has {len(dataset.classes)} classes. Leave out --classes {classes}.")
-    return len(dataset.classes) if dataset else classes
+    classes, timed = len(dataset.classes) if dataset else classes, None if size_only else conditions
+    if isinstance(model, str | PathLike | RunResult | list | tuple):
+        models = _models(request, model if isinstance(model, list | tuple) else [model])
+        rows = list(_rows(request, models, classes, dataset, timed, keep))
+    else:
+        recipe = request.catalog.recipe("default", FULL_WIDTH)
+        rows = profile_given(model, classes, modality, request.settings, recipe, dataset, timed)
+    if out:
+        write_profile(rows, request.store, Path(out))
+    return rows
 
 
-def _find(
-    request: Request, names: Sequence[str], classes: int | None, dataset: Dataset | None
-) -> list[_Found]:
-    classes = classes_asked(classes, dataset)
-    found = [
-        (_defined if is_model(request.catalog, name) else _trained)(request, name, classes)
-        for name in dict.fromkeys(names or _catalog_models(request.catalog))
-    ]
-    changeable = [each.reference.spec for each in found if not each.reference.weights]
-    check_known(request.settings, changeable, "--set", scopes=())
-    shown = [each.name for each in found]
-    for twice in {name for name in shown if shown.count(name) > 1}:
-        raise InputError(f'Two of these models are named "{twice}". Rename one, or profile them apart.')
+def _models(request: Request, names: Sequence[ModelOrRun]) -> list[_Timed]:
+    catalog, form = request.catalog, request.chosen_profile or FULL_WIDTH
+    found: list[_Timed] = []
+    facts: dict[str, Any]
+    for name in dict.fromkeys(names or _catalog_models(catalog)):
+        if not isinstance(name, RunResult) and is_model(catalog, fspath(name)):
+            own = (definition := catalog.model(fspath(name))).own_recipe()
+            model = untrained(replace(request, chosen_profile=form), fspath(name))
+            recipe = catalog.recipe(own, form, str(definition.source)) if own else None
+            facts = {"weights": "trained" if is_ready(catalog, fspath(name)) else "random", "profile": form}
+        else:
+            # Its settings are checked below, with those of the other models.
+            model = resolve_model(request, name, accepted=request.settings.every_name()).first_seed()
+            stored = model.run and model.run.store.record(model.run.key).identity["recipe"]
+            recipe = (
+                Recipe(**stored) if stored else None if model.run else catalog.recipe("default", FULL_WIDTH)
+            )
+            facts = {"weights": "trained", "run": model.key}
+        if any(model.name == other.name for other, _, _ in found):
+            raise InputError(
+                f'Two of these models are named "{model.name}". Rename one, or profile them apart.'
+            )
+        found.append((model, recipe, facts))
+    request.settings.require_among(
+        parameter_names(*(model.spec for model, _, _ in found if not model.weights))
+    )
     return found
 
 
-def _defined(request: Request, name: str, classes: int | None) -> _Found:
-    catalog, form = request.catalog, request.chosen_profile or FULL_WIDTH
-    model = catalog.model(name)
-    spec = specify(catalog, model, form, for_model(anchored(request.settings, Path.cwd())))
-    recipe = catalog.recipe(model.own_recipe(), form, str(model.source)) if model.own_recipe() else None
-    reference = Reference(model.name, spec)
-    facts = {"weights": "trained" if is_ready(catalog, name) else "random", "profile": form}
-    return _Found(reference, _class_count(reference, classes), recipe, facts)
+def _rows(
+    request: Request,
+    models: Sequence[_Timed],
+    asked: int | None,
+    dataset: Dataset | None,
+    conditions: Conditions | None,
+    keep: bool,
+) -> Iterator[Row]:
+    """Without conditions, only sizes, for which no weights are built."""
+    counts = [_class_count(model, asked) for model, _, _ in models]
+    for place, ((model, recipe, facts), classes) in enumerate(zip(models, counts, strict=True), 1):
+        if conditions is None:
+            facts.update(size_without_weights(model.spec, classes) or (), weights="none")
+            yield Row(model=model.name, classes=classes, **facts)
+            continue
+        hardware, started = Hardware.choose(conditions.device), time.perf_counter()
+        say(f"Profiling {model.name} ({place}/{len(models)})")
+        try:
+            built = _built(model, classes, facts["weights"] == "random")
+            subject = Subject(built, model.name, classes, model.spec.modality, recipe, facts)
+            rows = profile_model(subject, conditions, dataset)
+            del built, subject
+        except InputError as error:
+            if len(models) == 1:
+                raise
+            yield Row(model=model.name, status=f"failed: {error}", **facts)
+            continue
+        if keep:
+            _keep(request, model, classes, conditions, hardware, rows, time.perf_counter() - started)
+        yield from rows
 
 
-def _trained(request: Request, name: str, classes: int | None) -> _Found:
-    reference = refer(request, name)
-    recipe: Recipe | None = request.catalog.recipe("default", FULL_WIDTH)
-    if reference.key:
-        stored = request.store.record(reference.key).identity.get("recipe")
-        recipe = Recipe.model_validate(stored) if stored else None
-    return _Found(
-        reference, _class_count(reference, classes), recipe, {"weights": "trained", "run": reference.key}
-    )
+def _built(model: Model, classes: int, random: bool) -> Any:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return _with_no_blank_layer(model.load(classes, pretrained=False)) if random else model.load(classes)
 
 
-def _class_count(reference: Reference, asked: int | None) -> int:
-    own = len(reference.known_classes())
+def _class_count(model: Model, asked: int | None) -> int:
+    own = len(model.known_classes())
     if own and asked not in (None, own):
         raise InputError(
-            f"{reference.name} was trained for {own} classes, not {asked}. "
+            f"{model.name} was trained for {own} classes, not {asked}. "
             "Leave out --classes, and give --dataset only if it has that many."
         )
     return own or asked or DEFAULT_CLASSES
@@ -161,7 +165,7 @@ def _class_count(reference: Reference, asked: int | None) -> int:
 
 def _catalog_models(catalog: Catalog) -> Iterator[str]:
     for name in sorted(catalog.model_files):
-        if library := lacking(catalog.model(name).adapter):
+        if library := missing_library(catalog.model(name).adapter):
             say(f"Leaving out {name}, which needs: {library.install}")
         else:
             yield name
@@ -177,23 +181,24 @@ def _with_no_blank_layer(model: Any) -> Any:
 
 def _keep(
     request: Request,
-    found: _Found,
+    model: Model,
+    classes: int,
     conditions: Conditions,
     hardware: Hardware,
     rows: list[Row],
     seconds: float,
 ) -> None:
     identity = {
-        "model": found.reference.spec.model_dump(mode="json"),
-        "classes": found.classes,
+        "model": model.spec.model_dump(mode="json"),
+        "classes": classes,
         "conditions": conditions.model_dump(mode="json"),
-        "upstream": {"weights": found.reference.key} if found.reference.key else {},
+        "upstream": {"weights": model.key} if model.key else {},
         "attempt": uuid4().hex,
     }
     record = JobRecord(
         key=digest(identity),
         kind="profile",
-        label=found.name,
+        label=model.name,
         identity=identity,
         device=hardware.name,
         precision=", ".join(dict.fromkeys(str(row.precision) for row in rows)),
@@ -205,4 +210,4 @@ def _keep(
     )
     request.store.create()
     request.store.finish(record)
-    request.store.name(found.name, "profile", record.key)
+    request.store.name(model.name, "profile", record.key)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from segrepro.adapters.support.libraries import first_line
+from segrepro.catalog.libraries import first_line
 from segrepro.errors import InputError
 from segrepro.files import read_text
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from segrepro.adapters.support.libraries import lacking
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import Profile
+from segrepro.catalog.libraries import missing_library
 from segrepro.catalog.models import specify
 
 
@@ -12,7 +12,7 @@ def list_models(catalog: Catalog, profile: Profile) -> list[dict[str, Any]]:
     listed = []
     for name in sorted(catalog.model_files):
         model = catalog.model(name)
-        library = lacking(model.adapter)
+        library = missing_library(model.adapter)
         listed.append(
             {
                 "name": name,

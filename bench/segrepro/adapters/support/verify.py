@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from segrepro.adapters.support.build import build
-from segrepro.adapters.support.libraries import first_line
 from segrepro.adapters.support.weights import load_weights, save_weights, stored_spec
+from segrepro.catalog.libraries import first_line
 from segrepro.catalog.models import ModelSpec
 from segrepro.hardware import Hardware
 from segrepro.protocols import CHANNELS, VOID, Batch, MaskSource, Prediction, Proposer, Segmenter, Trainable

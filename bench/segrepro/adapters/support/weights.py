@@ -3,7 +3,7 @@
 import hashlib
 import json
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from segrepro.catalog.identity import map_paths
 from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.files import digest, file_digest, replacing
@@ -45,16 +46,29 @@ def save_tensors(tensors: dict[str, Tensor], path: Path, metadata: object) -> No
         save_file(plain, draft, {_METADATA_KEY: json.dumps(metadata)})
 
 
-def save_weights(model: nn.Module, path: Path, spec: ModelSpec, classes: Sequence[str]) -> None:
-    definition = stored_spec(model, spec).model_dump(mode="json")
-    save_tensors(model.state_dict(), path, {"model": definition, "classes": list(classes)})
+def save_weights(
+    model: nn.Module, path: Path, spec: ModelSpec, classes: Sequence[str], images: Iterable[str] = ()
+) -> None:
+    """`images` are the digests of those it was trained on, to which those of its starting weights are added.
+
+    The file names no folder of this machine.
+    """
+    definition = map_paths(stored_spec(model, spec), lambda _, value: f"…/{Path(value).name}")
+    inherited = (image for layer in model.modules() for image in getattr(layer, "trained_on", None) or ())
+    metadata = {"model": definition.model_dump(mode="json"), "classes": list(classes)}
+    save_tensors(model.state_dict(), path, metadata | {"trained_on": sorted({*images, *inherited})})
+
+
+def images_trained_on(path: Path) -> frozenset[str]:
+    """Empty for weights of format 1, and for another program's."""
+    return frozenset((read_metadata(path) or {}).get("trained_on", ()))
 
 
 def stored_spec(model: object, spec: ModelSpec) -> ModelSpec:
     """With the adapter's `resolved` parameters, which stand in for the files that it was built from."""
     parts = {key: stored_spec(getattr(model, key, None), part) for key, part in spec.parts.items()}
     parameters = spec.parameters | getattr(model, "resolved", {})
-    return spec.model_copy(update={"parameters": parameters, "parts": parts})
+    return spec.model_copy(update={"parameters": parameters, "parts": parts, "weights": None})
 
 
 def read_metadata(path: Path) -> dict | None:
@@ -115,7 +129,9 @@ def load_weights(model: nn.Module, path: Path) -> None:
             f"{path} does not fit this model. Check the model's parameters and class count. {detail}"
         ) from error
     if metadata:
-        vars(model).update(class_names=tuple(metadata["classes"]), trained_here=True)
+        vars(model).update(
+            class_names=tuple(metadata["classes"]), trained_here=True, trained_on=images_trained_on(path)
+        )
 
 
 def load_trunk(trunk: nn.Module, tensors: dict[str, Tensor], source: object) -> None:

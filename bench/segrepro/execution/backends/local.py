@@ -13,7 +13,8 @@ import torch
 
 from segrepro.errors import SegreproError
 from segrepro.execution.logs import LOG, note
-from segrepro.execution.run_job import DiskFullError, Resources
+from segrepro.execution.resources import Resources
+from segrepro.execution.run_job import DiskFullError
 from segrepro.execution.schedule import Schedule
 from segrepro.execution.status import showing
 from segrepro.planning.jobs import Job

@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from segrepro.errors import InputError, SegreproError
-from segrepro.execution.run_job import Resources, SlurmOptions, run_job
+from segrepro.execution.resources import Resources, SlurmOptions
+from segrepro.execution.run_job import run_job
 from segrepro.execution.schedule import Detached, Schedule
 from segrepro.execution.status import showing
 from segrepro.files import digest

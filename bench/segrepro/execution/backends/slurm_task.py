@@ -11,7 +11,8 @@ from submitit.helpers import Checkpointable
 
 from segrepro.execution.backends.slurm import squeue
 from segrepro.execution.logs import sent_to_log
-from segrepro.execution.run_job import DiskFullError, Resources, run_job
+from segrepro.execution.resources import Resources
+from segrepro.execution.run_job import DiskFullError, run_job
 from segrepro.planning.jobs import Job
 from segrepro.store.locks import store_shared
 from segrepro.store.store import Store

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from segrepro.errors import InputError
 from segrepro.execution.devices import listed_devices
-from segrepro.execution.run_job import Resources
+from segrepro.execution.resources import Resources
 from segrepro.execution.work import Work
 from segrepro.hardware import Hardware
 from segrepro.progress import STDOUT, silenced

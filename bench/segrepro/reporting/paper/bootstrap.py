@@ -8,13 +8,13 @@ import numpy as np
 from segrepro.files import digest, file_digest
 from segrepro.metrics import intervals, scores
 from segrepro.protocols import Average
-from segrepro.reporting.outcomes import Outcome
 from segrepro.reporting.render.folder import ReportFolder
+from segrepro.store.run_result import RunResult
 
 Estimate = tuple[float, float, float]
 """Value, low, high."""
 
-Counted = tuple[Outcome, str]
+Counted = tuple[RunResult, str]
 """A run, and the name of one of its counts."""
 
 

@@ -6,11 +6,12 @@ from statistics import stdev
 from typing import Any, Literal
 
 from segrepro.catalog.papers import SIZE_MEASURES, Measure
-from segrepro.reporting.outcomes import Absent, Outcome, Outcomes
+from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.layout import Layout, Slot
 from segrepro.reporting.paper.measures import TIME_MEASURES, Reading, read, read_class
 from segrepro.reporting.server import server_scores
+from segrepro.store.run_result import Absent, RunResult
 from segrepro.table import Table
 
 Status = Literal["measured", "stand-in", "quoted", "missing", "failed", "awaiting-server"]
@@ -76,7 +77,7 @@ class Cell:
 @dataclass(frozen=True)
 class Line:
     slot: Slot
-    outcome: Outcome | None
+    outcome: RunResult | None
     """None for a quotation."""
     cells: dict[str, Cell]
     """By column."""
@@ -86,7 +87,7 @@ class Line:
         return self.slot.row.label
 
     @property
-    def finished(self) -> Outcome | None:
+    def finished(self) -> RunResult | None:
         return self.outcome if self.outcome and not self.outcome.absent else None
 
 
@@ -166,7 +167,7 @@ def _block(layout: Layout, slots: list[Slot], outcomes: Outcomes, bootstrap: Boo
     return Block(slots[0].dataset, (*classes, *table.columns), tuple(lines))
 
 
-def _outcome(slot: Slot, outcomes: Outcomes) -> Outcome | None:
+def _outcome(slot: Slot, outcomes: Outcomes) -> RunResult | None:
     if not slot.row.run:
         return None
     outcome = outcomes.of(slot.paper, slot.row.run)
@@ -178,7 +179,7 @@ def _outcome(slot: Slot, outcomes: Outcomes) -> Outcome | None:
     return None if slot.borrowed and unmeasured else outcome
 
 
-def _speaks_for_itself(outcome: Outcome, scorer: str) -> bool:
+def _speaks_for_itself(outcome: RunResult, scorer: str) -> bool:
     """A stand-in never hides a failure, or scores that the user has fetched from the server."""
     if outcome.absent:
         return outcome.absent.status == "failed"
@@ -190,7 +191,7 @@ def _cell(
     slot: Slot,
     column: str,
     profile: str,
-    outcome: Outcome | None,
+    outcome: RunResult | None,
     found: Reading | Absent | None,
     comparable: bool,
 ) -> Cell:

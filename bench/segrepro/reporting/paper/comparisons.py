@@ -28,12 +28,14 @@ from segrepro.reporting.fairness import (
     samples_seen,
     unfairness,
 )
-from segrepro.reporting.outcomes import Absent, Outcome, Outcomes, without_paths
+from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.layout import Layout
 from segrepro.reporting.paper.measures import Reading, read
 from segrepro.reporting.paper.readiness import decaying_rate, twice_as_long, unlearnt_classes
 from segrepro.reporting.wording import grouped
+from segrepro.store.portable import without_paths
+from segrepro.store.run_result import Absent, RunResult
 
 POINTS = "points"
 _UNITS = {"size_mib": "MiB", "parameters": "parameters", "steps": "steps", "gflop": "GFLOP"}
@@ -140,7 +142,7 @@ class Comparer:
                 obstacles += self._no_plateau(comparison, sides, metric, claim.ratio)
         return replace(comparison, obstacles=tuple({each.reason: each for each in obstacles}.values()))
 
-    def _runs(self, sides: Sequence[Side]) -> list[Outcome]:
+    def _runs(self, sides: Sequence[Side]) -> list[RunResult]:
         return [self._outcomes.of(self._paper, side.run) for side in sides if side.run]
 
     def _read(self, sides: Sequence[Side], metric: str) -> tuple[Reading, Reading] | Obstacle:
@@ -160,7 +162,7 @@ class Comparer:
             return Obstacle("the two runs differ in protocol or in hardware")
         return readings[0], readings[1]
 
-    def _effect(self, higher: Reading, lower: Reading, ratio: float, runs: Sequence[Outcome]) -> Effect:
+    def _effect(self, higher: Reading, lower: Reading, ratio: float, runs: Sequence[RunResult]) -> Effect:
         count = min((len(side.seeds) for side in (higher, lower) if side.seeds), default=1)
         firsts, seconds = (side.seeds[:count] or (side.value or 0.0,) * count for side in (higher, lower))
         seeds = tuple(a - ratio * b for a, b in zip(firsts, seconds, strict=True))
@@ -216,7 +218,7 @@ class Comparer:
 
 
 def _unfairness(
-    comparison: Comparison, claim: Claim, runs: Sequence[Outcome], kind: str, fixed: bool
+    comparison: Comparison, claim: Claim, runs: Sequence[RunResult], kind: str, fixed: bool
 ) -> Iterator[Obstacle]:
     # A paper may set published systems against each other as they are. A proxy has no such excuse.
     unequal = {*claim.unequal} - ({"steps", "recipe"} if comparison.proxy else set())
@@ -234,14 +236,14 @@ def _unfairness(
             yield Obstacle("this score exists for one seed alone")
 
 
-def _is_doubled(twin: Outcome, run: Outcome) -> bool:
+def _is_doubled(twin: RunResult, run: RunResult) -> bool:
     """A twin from before `--set` changed the run says nothing of it."""
     if not (is_trained(twin) and is_trained(run)):
         return True
     return twin.binding.settings == run.binding.settings and samples_seen(twin) > samples_seen(run)
 
 
-def _is_as_published(run: Outcome, reading: Reading) -> bool:
+def _is_as_published(run: RunResult, reading: Reading) -> bool:
     if reading.of_size:
         return not run.binding.size_deviations
     names = (key.rpartition(".")[2] for key in run.binding.settings)
@@ -249,7 +251,7 @@ def _is_as_published(run: Outcome, reading: Reading) -> bool:
     return run.binding.profile == "paper" and unchanged and not reading.stand_in
 
 
-def _no_verdict(run: Outcome, reading: Reading, against_published: bool) -> str | None:
+def _no_verdict(run: RunResult, reading: Reading, against_published: bool) -> str | None:
     if reading.of_size:
         return None
     if run.binding.generated or run.binding.profile == "demo":
@@ -281,7 +283,7 @@ def _values(higher: Reading, lower: Reading, ratio: float) -> str:
 
 
 def _basis(
-    runs: Sequence[Outcome], readings: Sequence[Reading], claim: Claim, seeds: int, fixed: bool
+    runs: Sequence[RunResult], readings: Sequence[Reading], claim: Claim, seeds: int, fixed: bool
 ) -> str:
     if readings[0].of_size:
         changed = dict.fromkeys(reading.note for reading in readings if reading.note)

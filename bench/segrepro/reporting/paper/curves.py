@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from segrepro.progress import duration
 from segrepro.reporting.convergence import convergence
-from segrepro.reporting.outcomes import Outcome, Stage
+from segrepro.store.run_result import RunResult, Stage
 
 WIDTH, HEIGHT = 200, 100
 
@@ -27,7 +27,7 @@ class Curve:
     loss: Trace
 
 
-def curves(runs: Sequence[Outcome]) -> list[Curve]:
+def curves(runs: Sequence[RunResult]) -> list[Curve]:
     stages = {stage.record.key: stage for run in runs for stages in run.stages for stage in stages}
     drawn = [stage for stage in stages.values() if stage.training.curve]
     # One scale for every score, so that twins can be compared by eye.

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Sequence
 
 from segrepro.catalog.papers import Figure
-from segrepro.reporting.outcomes import Outcome
 from segrepro.reporting.paper.cells import Exhibit, Line
 from segrepro.reporting.paper.tables import KEY, grids
 from segrepro.reporting.render.document import Node, Paragraph, Picture, notes
 from segrepro.reporting.server import archive
 from segrepro.reporting.wording import CHANGED_SETTINGS, DEPARTURES, grouped
+from segrepro.store.run_result import RunResult
 from segrepro.table import Table, Text
 
 _EVERY_ROW = "Every row"
@@ -87,7 +87,7 @@ def methods(exhibit: Exhibit) -> list[Node]:
     return [*departures(runs, exhibit.layout.reproduces), *notes("Protocol", grouped(protocols, "Every run"))]
 
 
-def departures(runs: Sequence[tuple[str, Outcome]], reproduces: bool) -> list[Node]:
+def departures(runs: Sequence[tuple[str, RunResult]], reproduces: bool) -> list[Node]:
     """Of runs, each with the name to call it by."""
     departed = grouped(((name, each) for name, run in runs for each in ("", *run.deviations)), "Every run")
     if departed and reproduces:
@@ -95,7 +95,7 @@ def departures(runs: Sequence[tuple[str, Outcome]], reproduces: bool) -> list[No
     return notes(DEPARTURES if reproduces else CHANGED_SETTINGS, departed)
 
 
-def finished_runs(exhibits: Sequence[Exhibit]) -> list[Outcome]:
+def finished_runs(exhibits: Sequence[Exhibit]) -> list[RunResult]:
     return list(dict.fromkeys(line.finished for each in exhibits for line in each.lines() if line.finished))
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from segrepro.catalog.papers import Figure
 from segrepro.files import digest, file_digest
 from segrepro.metrics.scores import measure
-from segrepro.reporting.outcomes import Outcome
 from segrepro.reporting.paper.cells import Block, Exhibit, Line, cells_csv
 from segrepro.reporting.paper.panels import Example, Gallery, Panel, Sheet, Surface
 from segrepro.reporting.paper.sweep import Sweep
 from segrepro.reporting.render.document import Picture
 from segrepro.reporting.render.folder import ReportFolder
+from segrepro.store.run_result import RunResult
 from segrepro.table import Table
 
 
@@ -52,7 +52,7 @@ def _remark(exhibit: Exhibit) -> str:
     return f"{'stand-in, ' if any(binding.stand_in for binding in bindings) else ''}{exhibit.profile} profile"
 
 
-def _status(run: Outcome) -> str:
+def _status(run: RunResult) -> str:
     return "stand-in" if run.binding.stand_in else "measured"
 
 
@@ -128,7 +128,7 @@ def _numbers_of(folder: Path, kind: str) -> list[int]:
     return sorted(int(path.name.partition("-")[0]) for path in folder.glob(f"[0-9]*-{kind}.png"))
 
 
-def _with_pictures(block: Block) -> list[tuple[Line, Outcome]]:
+def _with_pictures(block: Block) -> list[tuple[Line, RunResult]]:
     """The rows that kept pictures of the same images as the first such row."""
     kept = [
         (line, run)

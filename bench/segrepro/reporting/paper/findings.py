@@ -7,11 +7,11 @@ from typing import get_args
 
 from segrepro.files import digest, file_digest
 from segrepro.formatting import counted
-from segrepro.reporting.outcomes import without_paths
 from segrepro.reporting.paper.claims import Finding, Verdict, shown_effect, shown_interval
 from segrepro.reporting.render.document import Fold, Heading, Node, Paragraph, Picture, notes
 from segrepro.reporting.render.folder import ReportFolder
 from segrepro.reporting.wording import grouped
+from segrepro.store.portable import without_paths
 from segrepro.table import Table, Text
 
 PICTURE = "claims.png"

@@ -12,10 +12,11 @@ from segrepro.metrics.scores import METRICS, class_iou, measure
 from segrepro.progress import duration
 from segrepro.protocols import Average
 from segrepro.reporting.convergence import SHARE_OF_BEST, best_score, convergence, in_turn
-from segrepro.reporting.outcomes import Absent, Outcome, without_paths
 from segrepro.reporting.paper.bootstrap import Bootstrap, Counted
 from segrepro.reporting.paper.sweep import Sweep
 from segrepro.reporting.server import server_scores
+from segrepro.store.portable import without_paths
+from segrepro.store.run_result import Absent, RunResult
 
 TIME_MEASURES = ("convergence", "shared_convergence")
 
@@ -58,7 +59,7 @@ class Reading:
 
 
 def read(
-    bootstrap: Bootstrap, outcome: Outcome, scorer: str, what: Measure, peers: Sequence[Outcome] = ()
+    bootstrap: Bootstrap, outcome: RunResult, scorer: str, what: Measure, peers: Sequence[RunResult] = ()
 ) -> Reading | Absent:
     """`peers` are the runs that it is set against, which a shared target depends on."""
     if what.kind in SIZE_MEASURES:
@@ -80,7 +81,7 @@ def read(
     return Absent("missing", "undefined on these images") if _undefined(found) else found
 
 
-def read_class(bootstrap: Bootstrap, outcome: Outcome, scorer: str, name: str) -> Reading | Absent | None:
+def read_class(bootstrap: Bootstrap, outcome: RunResult, scorer: str, name: str) -> Reading | Absent | None:
     """One class's IoU. None for a class that the data lacks."""
     if outcome.absent:
         return outcome.absent
@@ -110,7 +111,9 @@ def _unscored(scorer: str) -> Absent:
     return _lacks(f'result from the scorer "{scorer}"')
 
 
-def _scored(outcome: Outcome, scorer: str, seeds: Sequence[float], average: Average | None = None) -> Reading:
+def _scored(
+    outcome: RunResult, scorer: str, seeds: Sequence[float], average: Average | None = None
+) -> Reading:
     protocol = outcome.evaluations[0].protocol
     protocol = protocol.model_copy(update={"average": average or protocol.average})
     return Reading(
@@ -124,7 +127,7 @@ def _scored(outcome: Outcome, scorer: str, seeds: Sequence[float], average: Aver
     )
 
 
-def _from_counts(bootstrap: Bootstrap, outcome: Outcome, scorer: str, kind: str) -> Reading | Absent:
+def _from_counts(bootstrap: Bootstrap, outcome: RunResult, scorer: str, kind: str) -> Reading | Absent:
     # The evaluator leaves the sweep's and the gallery's own predictions under `plain`.
     scorer = "plain" if scorer in ("sweep", "gallery") else scorer
     if kind == "boundary" and (scorer != "plain" or kind not in outcome.evaluations[0].counts):
@@ -140,7 +143,7 @@ def _from_counts(bootstrap: Bootstrap, outcome: Outcome, scorer: str, kind: str)
     return replace(reading, interval=(low, high), paired=Paired((outcome, name), metric, average))
 
 
-def _from_server(outcome: Outcome, scorer: str, name: str | None = None) -> Reading | Absent:
+def _from_server(outcome: RunResult, scorer: str, name: str | None = None) -> Reading | Absent:
     scores = server_scores(outcome, scorer)
     if scores is None:
         return Absent("awaiting-server", "only the evaluation server has these images' labels")
@@ -149,7 +152,7 @@ def _from_server(outcome: Outcome, scorer: str, name: str | None = None) -> Read
     return replace(_scored(outcome, scorer, [value]), bounds=(value, value), note=note)
 
 
-def _from_sweep(bootstrap: Bootstrap, outcome: Outcome, what: Measure) -> Reading | Absent:
+def _from_sweep(bootstrap: Bootstrap, outcome: RunResult, what: Measure) -> Reading | Absent:
     if "sweep/counts" not in outcome.evaluations[0].arrays:
         return _unscored("sweep")
     sweeps = [Sweep.of([seed]) for seed in outcome.evaluations]
@@ -172,7 +175,7 @@ def _from_sweep(bootstrap: Bootstrap, outcome: Outcome, what: Measure) -> Readin
     return replace(_scored(outcome, "sweep", seeds), bounds=(mean - margin, mean + margin))
 
 
-def _label_score(outcome: Outcome, kind: str) -> Reading | Absent:
+def _label_score(outcome: RunResult, kind: str) -> Reading | Absent:
     if "label_logits" not in outcome.evaluations[0].arrays:
         return _lacks("image-label logits, which only a model with a holistic branch gives")
     pairs = [
@@ -182,7 +185,7 @@ def _label_score(outcome: Outcome, kind: str) -> Reading | Absent:
     return _scored(outcome, "plain", [pair[("precision", "recall").index(kind)] for pair in pairs])
 
 
-def _proposal_recall(outcome: Outcome, top: int) -> Reading | Absent:
+def _proposal_recall(outcome: RunResult, top: int) -> Reading | Absent:
     arrays = [seed.arrays for seed in outcome.evaluations]
     if "proposals/found" not in arrays[0]:
         return _lacks("proposals")
@@ -190,10 +193,11 @@ def _proposal_recall(outcome: Outcome, top: int) -> Reading | Absent:
     return _scored(outcome, "plain", seeds)
 
 
-def _size(outcome: Outcome, what: Measure) -> Reading | Absent:
+def _size(outcome: RunResult, what: Measure) -> Reading | Absent:
     if isinstance(outcome.size, Absent):
         return outcome.size
-    value, protocol = getattr(outcome.size, what.kind), "float32 parameters of the full-width network"
+    network = "full-width network" if outcome.binding.full_width else "network that was scored"
+    value, protocol = getattr(outcome.size, what.kind), f"float32 parameters of the {network}"
     spec = ".1f" if what.kind == "size_mib" else ".0f"
     changed = "; ".join(outcome.binding.size_deviations)
     return Reading(
@@ -208,7 +212,7 @@ def _size(outcome: Outcome, what: Measure) -> Reading | Absent:
     )
 
 
-def _time(outcome: Outcome, peers: Sequence[Outcome]) -> Reading | Absent:
+def _time(outcome: RunResult, peers: Sequence[RunResult]) -> Reading | Absent:
     bests = [best_score(stages[-1].training) for run in [outcome, *peers] for stages in run.stages if stages]
     own = [best_score(stage.training) for stages in outcome.stages for stage in stages]
     if not own or None in own:

@@ -7,19 +7,19 @@ import numpy as np
 
 from segrepro.metrics.scores import PREDICTED, TRUE
 from segrepro.reporting.fairness import Obstacle, is_trained, last_stage, recipe_of
-from segrepro.reporting.outcomes import Outcome
+from segrepro.store.run_result import RunResult
 
 COMMON_CLASS_IMAGES = 20
 
 
-def common_classes(run: Outcome) -> np.ndarray:
+def common_classes(run: RunResult) -> np.ndarray:
     """(C,) booleans: the classes in 20 training images or more, or without that record in 20 test images."""
     images = ()
     tested = (run.evaluations[0].counts["plain"][:, TRUE] > 0).sum(axis=0)
     return (np.array(images or tested) >= COMMON_CLASS_IMAGES) & (tested > 0)
 
 
-def unlearnt_classes(run: Outcome, scorer: str) -> Iterator[Obstacle]:
+def unlearnt_classes(run: RunResult, scorer: str) -> Iterator[Obstacle]:
     if scorer not in run.evaluations[0].counts:
         return
     counts = (seed.counts[scorer] for seed in run.evaluations)
@@ -31,14 +31,14 @@ def unlearnt_classes(run: Outcome, scorer: str) -> Iterator[Obstacle]:
         yield Obstacle(reason, twice_as_long(run))
 
 
-def decaying_rate(run: Outcome) -> Iterator[Obstacle]:
+def decaying_rate(run: RunResult) -> Iterator[Obstacle]:
     """Under a rate that decays, the time to a target measures the schedule."""
     recipe = recipe_of(last_stage(run))
     if recipe.get("schedule") or recipe.get("drops"):
         yield Obstacle(f"{run.run}'s learning rate is not constant", {"schedule": "constant", "drops": []})
 
 
-def twice_as_long(run: Outcome) -> dict[str, Any]:
+def twice_as_long(run: RunResult) -> dict[str, Any]:
     """The settings that double its schedule."""
     if not is_trained(run):
         return {}

@@ -1,6 +1,5 @@
 """How fast stored runs converged, over their seeds."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +9,13 @@ from typing import Any
 from segrepro.errors import InputError, NotComparableError
 from segrepro.markup import escape_markdown
 from segrepro.outputs import Outputs
-from segrepro.progress import duration, say
+from segrepro.progress import duration
 from segrepro.reporting.convergence import SHARE_OF_BEST, Convergence, best_score, convergence, in_turn
-from segrepro.reporting.outcomes import Stage
-from segrepro.store.results import Point, Training
+from segrepro.store.results import Point
+from segrepro.store.run_result import RunResult, Stage
+from segrepro.store.runs import find_run, stored_runs
 from segrepro.store.store import Store
 from segrepro.table import Table
-
-_SEED_SUFFIX = re.compile(r"(.*)-seed\d+")
 
 
 @dataclass(frozen=True)
@@ -90,62 +88,33 @@ class Family:
         }
 
 
-def families(store: Store, names: Sequence[str]) -> list[Family]:
+def families(store: Store, names: Sequence[str], profile: str | None = None) -> list[Family]:
     """Of the named runs or, with no names, of every run that has held-out scores."""
-    if not names:
-        known = {name: key for name, key in store.names("train").items() if store.state(key) == "done"}
-        stems = {name: match[1] for name in known if (match := _SEED_SUFFIX.fullmatch(name))}
-        longest_first = sorted(known.items(), key=lambda pair: len(pair[0]), reverse=True)
-        first = {key: name for name, key in longest_first if stems.get(name) not in known}
-        found = [family for name in sorted(first.values()) if (family := _family(store, name))]
-        if not found:
-            raise NotComparableError(
-                f"{store.root} has no training curves. Train a model, or choose another --store."
-            )
-        return found
-    found = []
-    for name in dict.fromkeys(names):
-        if (family := _family(store, name)) is None:
-            raise InputError(f'Run "{name}" has no held-out scores. Train it with a holdout above 0.')
-        found.append(family)
+    if names:
+        runs = [find_run(store, name, profile) for name in dict.fromkeys(names)]
+        for run in (run for run in runs if not _family(run)):
+            raise InputError(f'Run "{run.name}" has no held-out scores. Train it with a holdout above 0.')
+    else:
+        # A training that several runs share is drawn once, under its shortest name.
+        chosen = [
+            run
+            for run in stored_runs(store)
+            if profile in (None, run.binding.profile) or not run.binding.paper
+        ]
+        shared = {run.binding.weights: run for run in sorted(chosen, key=lambda run: -len(run.name))}
+        runs = sorted(shared.values(), key=lambda run: run.name)
+    if not (found := list(filter(None, map(_family, runs)))):
+        raise NotComparableError(
+            f"{store.root} has no training curves. Train a model, or choose another --store."
+        )
     return found
 
 
-def _family(store: Store, name: str) -> Family | None:
-    key = store.find(name, "train")
-    keys = [key]
-    for binding in store.bindings():
-        run = f"{binding.paper}:{binding.run}"
-        if name in (run, f"{run}@{binding.profile}") and binding.weights[:1] == (key,):
-            keys += binding.weights
-    for other, own in store.names("train").items():
-        if (match := _SEED_SUFFIX.fullmatch(other)) and match[1] == name and store.state(own) == "done":
-            if _but_for_seed(store, own) == _but_for_seed(store, key):
-                keys.append(own)
-            else:
-                say(f"Leaving out {other}, which was trained with other settings than {name}.")
-    finished = [each for each in dict.fromkeys(keys) if store.state(each) == "done"]
-    seeds = [Seed(stages) for each in finished if (stages := tuple(_stages(store, each).values()))]
+def _family(run: RunResult) -> Family | None:
+    seeds = [Seed(stages) for stages in run.stages if stages]
     if not seeds or any(best_score(stage.training) is None for seed in seeds for stage in seed.stages):
         return None
-    return Family(name, tuple(sorted(seeds, key=lambda seed: seed.number)))
-
-
-def _stages(store: Store, key: str) -> dict[str, Stage]:
-    """Every training behind a job, earliest first. A job that only joins trained parts takes no steps."""
-    record = store.record(key)
-    stages = {own: stage for need in record.needs for own, stage in _stages(store, need).items()}
-    if record.result.get("steps"):
-        stages[key] = Stage(record, Training.model_validate(record.result))
-    return stages
-
-
-def _but_for_seed(store: Store, key: str) -> list[dict[str, Any]]:
-    identities = (stage.record.identity for stage in _stages(store, key).values())
-    return [
-        {name: value for name, value in each.items() if name not in ("seed", "upstream")}
-        for each in identities
-    ]
+    return Family(run.name, tuple(seeds))
 
 
 def table(runs: Sequence[Family], target: float | None) -> str:

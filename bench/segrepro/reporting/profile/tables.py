@@ -8,9 +8,9 @@ from segrepro.errors import InputError
 from segrepro.markup import escape_markdown
 from segrepro.outputs import Outputs
 from segrepro.profiling.rows import FLOPS_UNIT, OK, Row
-from segrepro.reporting.outcomes import without_paths
 from segrepro.reporting.profile.accuracy import Score, accuracy_csv, stored_scores
 from segrepro.reporting.wording import grouped
+from segrepro.store.portable import without_paths
 from segrepro.store.store import Store
 from segrepro.table import Table
 
@@ -63,16 +63,6 @@ _SECTIONS: dict[str, list[Column]] = {
 
 def as_json(rows: Sequence[Row]) -> list[dict[str, object]]:
     return [row.model_dump(mode="json") for row in rows]
-
-
-def default_folder(store: Store, names: Sequence[str], chosen: str | None, otherwise: str) -> Path:
-    """reports/PROFILE. Runs of papers that share a profile are reported with that profile's tables."""
-    runs = [name.rpartition("@") for name in store.names("train")]
-    bound = [
-        {profile for run, _, profile in runs if run and name in (run, f"{run}@{profile}")} for name in names
-    ]
-    shared = set.intersection(*bound) if bound else set()
-    return Path("reports") / (chosen or (shared.pop() if len(shared) == 1 else otherwise))
 
 
 def spare_baseline(baseline: Path | None, out: Path) -> None:

@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from segrepro.errors import InputError
 from segrepro.outputs import Outputs
-from segrepro.reporting.outcomes import Stage
 from segrepro.reporting.profile.curves import Family
+from segrepro.store.run_result import Stage
 
 _FILE = "events.out.tfevents.segrepro"
 

@@ -4,11 +4,10 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from segrepro.errors import InputError, NotComparableError
+from segrepro.errors import NotComparableError
 from segrepro.formatting import nan_to_none, percent, span
 from segrepro.markup import escape_markdown
 from segrepro.metrics.counts import entries_of
@@ -16,9 +15,8 @@ from segrepro.metrics.intervals import all_differences
 from segrepro.metrics.scores import METRICS, by_image
 from segrepro.outputs import Outputs
 from segrepro.readers.io.pairing import some
-from segrepro.scoring.result import by_class, scored_counts, summary
+from segrepro.scoring.result import Result, by_class, scored_counts, seed_counts
 from segrepro.store.results import Evaluation, Protocol
-from segrepro.store.store import Store
 from segrepro.table import Table
 
 CHANGED_IMAGES = 10
@@ -26,41 +24,28 @@ CHANGED_IMAGES = 10
 _BOUNDS = ("difference", "low", "high")
 
 
-def load_evaluation(reference: str, store: Path) -> Evaluation:
-    """From a folder that `--out` wrote, or from the store by name or key."""
-    folder = Path(reference)
-    if not (folder / "evaluation.json").is_file():
-        try:
-            folder = Store(store).folder(Store(store).find(reference, "evaluate"))
-        except InputError as error:
-            if not folder.is_dir():
-                raise
-            raise InputError(
-                f"{folder} holds no evaluation. If it holds masks, run `segrepro score` with --out first."
-            ) from error
-    try:
-        return Evaluation.load(folder)
-    except (ValueError, KeyError, EOFError, BadZipFile) as error:
-        raise InputError(f"The evaluation in {folder} is damaged. Score or evaluate it again.") from error
-
-
-def compare(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> dict[str, Any]:
-    """What `--json` prints. Every difference is a − b."""
+def compare(first: Result, second: Result, names: tuple[str, str]) -> dict[str, Any]:
+    """What `--json` prints. Every difference is a − b, of the means over each side's seeds."""
+    a, b = first.evaluation, second.evaluation
     _check_comparable(a, b, names)
-    counts_a, counts_b = scored_counts(a), scored_counts(b)
-    bounds = all_differences(counts_a, counts_b, a.protocol.average)
-    sides = {"a": {"name": names[0]} | summary(a), "b": {"name": names[1]} | summary(b)}
+    bounds = all_differences(
+        seed_counts(first.evaluations), seed_counts(second.evaluations), a.protocol.average
+    )
+    sides = {"a": {"name": names[0]} | first.as_json(), "b": {"name": names[1]} | second.as_json()}
     classes = zip(
         *(side.pop("per_class") for side in sides.values()), by_class(a, bounds[len(METRICS) :]), strict=True
     )
-    image_a, image_b = (by_image(counts)["miou"] for counts in (counts_a, counts_b))
+    image_a, image_b = (
+        np.mean([by_image(scored_counts(each))["miou"] for each in side.evaluations], axis=0)
+        for side in (first, second)
+    )
     change = np.nan_to_num(image_a - image_b)
     changed = np.argsort(-abs(change), kind="stable")[: min(CHANGED_IMAGES, np.count_nonzero(change))]
     return sides | {
         "difference": {metric: _named(row) for metric, row in zip(METRICS, bounds, strict=False)},
         "per_class": [
-            {"name": first["name"], "a": first["iou"], "b": second["iou"]} | _named(row)
-            for first, second, row in classes
+            {"name": own["name"], "a": own["iou"], "b": other["iou"]} | _named(row)
+            for own, other, row in classes
         ],
         "changed_images": [
             {"id": a.ids[i], "a": float(image_a[i]), "b": float(image_b[i]), "difference": float(change[i])}

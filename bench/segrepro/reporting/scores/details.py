@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from segrepro.errors import InputError
 from segrepro.formatting import nan_to_none, percent, span
 from segrepro.markup import escape_markdown
 from segrepro.metrics.scores import by_image
-from segrepro.outputs import Outputs
-from segrepro.scoring.result import Result, conditions, overall_table, result, summary
+from segrepro.outputs import Outputs, read_ledger
+from segrepro.scoring.result import Result, conditions, overall_table, result
 from segrepro.store.results import Evaluation
 from segrepro.table import Table
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 LISTED = 10
 
+_SEEDS = "other-seeds/"
 _DETAILS = ("details.md", "classes.csv", "images.csv", "confusion.png")
 _NAMES = ("summary.json", "evaluation.json", "evaluation.npz", *_DETAILS)
 _CLASS_COLUMNS = ("index", "name", "iou", "low", "high", "accuracy", "true_pixels", "predicted_pixels")
@@ -48,12 +50,28 @@ def guard_details(
     Outputs(folder, _NAMES, inputs)
 
 
-def write_details(evaluation: Evaluation, out: Path) -> None:
-    """Write the evaluation, summary.json and, for a labelled split, the tables and pictures of its errors."""
-    facts = summary(evaluation)
-    files = dict.fromkeys(_DETAILS) | (_details(result(evaluation), facts) if facts["per_class"] else {})
+def write_details(evaluation: Evaluation, out: Path, other_seeds: Sequence[Evaluation] = ()) -> None:
+    """Write the evaluation, summary.json and, for a labelled split, the tables and pictures of its errors.
+
+    Scores are means over the seeds. The confusions and the worst images are the first seed's.
+    """
+    scores = result(evaluation, *other_seeds)
+    facts = scores.as_json()
+    files = dict.fromkeys([*_DETAILS, *(name for name in read_ledger(out) if name.startswith(_SEEDS))])
+    files |= _details(scores, facts) if facts["per_class"] else {}
     files["summary.json"] = json.dumps(facts, indent=2, allow_nan=False) + "\n"
+    for number, seed in enumerate(other_seeds, 1):
+        files |= {f"{_SEEDS}{number}/{name}": content for name, content in seed.files().items()}
     Outputs(out).write(files if _is_a_job(out) else files | evaluation.files())
+
+
+def read_details(folder: Path) -> list[Evaluation]:
+    """Each seed's evaluation, from a folder that `write_details` wrote."""
+    others = sorted(folder.glob(f"{_SEEDS}*/evaluation.json"), key=lambda path: (len(str(path)), path))
+    try:
+        return [Evaluation.load(each) for each in (folder, *(path.parent for path in others))]
+    except (ValueError, KeyError, EOFError, BadZipFile) as error:
+        raise InputError(f"The evaluation in {folder} is damaged. Score or evaluate it again.") from error
 
 
 def _is_a_job(folder: Path) -> bool:

@@ -7,8 +7,8 @@ from pathlib import Path
 from segrepro.errors import InputError
 from segrepro.formatting import counted, in_units
 from segrepro.store.housekeeping import Leftover, delete, leftovers
-from segrepro.store.inventory import existing_store
 from segrepro.store.locks import BusyError, locked
+from segrepro.store.runs import existing_store
 from segrepro.table import Table
 
 

@@ -5,7 +5,7 @@ import shutil
 import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,19 +15,13 @@ from segrepro.catalog.targets import select
 from segrepro.errors import InputError, NotComparableError
 from segrepro.files import read_text, write_text
 from segrepro.formatting import counted, in_units
-from segrepro.reporting.outcomes import portable, without_paths
 from segrepro.store.exchange import RECORD, shared_files, write_zip
-from segrepro.store.inventory import (
-    StoredRun,
-    runs_called,
-    size_bytes,
-    stored_runs,
-    unknown_run,
-    with_needs,
-)
 from segrepro.store.locks import store_shared
+from segrepro.store.portable import portable, without_paths
 from segrepro.store.results import Binding
-from segrepro.store.store import WEIGHTS, Store
+from segrepro.store.run_result import RunResult
+from segrepro.store.runs import find_runs, give_name, stored_runs, unknown_run, with_needs
+from segrepro.store.store import WEIGHTS, Store, size_bytes
 
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z")
 _HEADER_LENGTH = struct.Struct("<Q")
@@ -89,19 +83,19 @@ def describe_export(exported: Exported) -> str:
     return text + (f"\nNot finished: {', '.join(exported.unfinished)}." if exported.unfinished else "")
 
 
-def _chosen(catalog: Catalog, store: Store, names: Sequence[str], profile: str | None) -> list[StoredRun]:
+def _chosen(catalog: Catalog, store: Store, names: Sequence[str], profile: str | None) -> list[RunResult]:
     chosen = [] if names else stored_runs(store)
     for name in names:
-        chosen += runs_called(store, name) or _of_a_target(catalog, store, name)
+        chosen += find_runs(store, name) or _of_a_target(catalog, store, name)
     return [
         run
         for run in {(run.name, run.keys): run for run in chosen}.values()
-        if not (profile and run.binding and run.binding.profile != profile)
+        if not (profile and run.binding.paper and run.binding.profile != profile)
     ]
 
 
-def _of_a_target(catalog: Catalog, store: Store, name: str) -> list[StoredRun]:
-    bound = [(run, run.binding) for run in stored_runs(store) if run.binding]
+def _of_a_target(catalog: Catalog, store: Store, name: str) -> list[RunResult]:
+    bound = [(run, run.binding) for run in stored_runs(store) if run.binding.paper]
     if whole_paper := [run for run, binding in bound if binding.paper == name]:
         return whole_paper
     paper = name.rpartition(":")[0]
@@ -114,7 +108,7 @@ def _of_a_target(catalog: Catalog, store: Store, name: str) -> list[StoredRun]:
     raise NotComparableError(f"{store.root} has no run of {name}. Run `segrepro reproduce {name}` first.")
 
 
-def _fill(draft: Store, store: Store, runs: Sequence[StoredRun], keys: Sequence[str], weights: bool) -> None:
+def _fill(draft: Store, store: Store, runs: Sequence[RunResult], keys: Sequence[str], weights: bool) -> None:
     draft.create()
     for key in keys:
         draft.folder(key).mkdir(parents=True)
@@ -127,12 +121,12 @@ def _fill(draft: Store, store: Store, runs: Sequence[StoredRun], keys: Sequence[
             elif weights:
                 _copy_weights(path, copy)
     for run in runs:
-        if run.binding:
+        if run.binding.paper:
             # As reports shorten its paths, so that the export reports the same.
             fields = portable(run.binding).model_dump()
             draft.bind(Binding.model_validate(fields | {"settings": _scrubbed(run.binding.settings)}))
-        for kind, key in run.named:
-            draft.name(run.name, kind, key)
+        else:
+            give_name(replace(run, store=draft))
 
 
 def _scrubbed(value: Any) -> Any:

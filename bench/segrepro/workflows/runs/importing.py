@@ -1,15 +1,16 @@
 """`runs import`: adds a colleague's finished work, and replaces none of one's own."""
 
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segrepro.execution.damage import SET_ASIDE
 from segrepro.files import replacing
 from segrepro.formatting import counted
 from segrepro.store.exchange import opened_export, shared_files
-from segrepro.store.inventory import NAMED_KINDS, StoredRun, bound_keys, stored_runs, with_needs
 from segrepro.store.locks import BusyError, job_locked, store_shared
+from segrepro.store.run_result import RunResult
+from segrepro.store.runs import give_name, stored_runs, with_needs
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Store
 
 
@@ -33,7 +34,7 @@ def import_runs(path: Path, store: Store) -> Imported:
             if record.kind != "propose":
                 _import_job(source, store, record.key, imported)
         for run in stored_runs(source):
-            (imported.runs if _refer(store, run) else imported.kept_runs).append(run.name)
+            (imported.runs if _take_name(store, run) else imported.kept_runs).append(run.name)
     return imported
 
 
@@ -80,28 +81,14 @@ def _import_job(source: Store, store: Store, key: str, imported: Imported) -> No
         imported.in_progress.append(key)
 
 
-def _refer(store: Store, run: StoredRun) -> bool:
+def _take_name(store: Store, run: RunResult) -> bool:
     """Let the run's name refer to its jobs, unless it names other work here, finished or under way."""
-    if new := run.binding:
-        own = store.binding(new.profile, new.paper, new.run)
-        if own and bound_keys(own) == run.keys:
-            return True
-        if own and any(store.state(key) == "done" for key in (*own.weights, *own.evaluations)):
-            return False
-        if own and any(_holds_training(store, key) for key in {*bound_keys(own)} - {*run.keys}):
-            return False
-        store.bind(new)
-        return True
-    # Of every kind, or one name could stand for these weights and the scores of others.
-    theirs = with_needs(store, run.keys)
-    for kind in NAMED_KINDS:
-        own_key = store.names(kind).get(run.name)
-        if own_key and own_key not in theirs and store.state(own_key) == "done":
-            return False
-    for kind, key in run.named:
-        store.name(run.name, kind, key)
+    own = next((each for each in stored_runs(store) if each.name == run.name), None)
+    if own and own.holds_work and not set(own.keys) <= set(with_needs(store, run.keys)):
+        return own.binding.weights == run.binding.weights and not run.binding.paper and not run.evaluations
+    if run.binding.paper:
+        if not own or own.keys != run.keys:
+            store.bind(run.binding)
+    else:
+        give_name(replace(run, store=store))
     return True
-
-
-def _holds_training(store: Store, key: str) -> bool:
-    return any((store.folder(key) / name).exists() for name in (CHECKPOINT, WEIGHTS))

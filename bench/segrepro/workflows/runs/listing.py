@@ -5,22 +5,15 @@ from statistics import fmean
 from typing import Any
 
 from segrepro.catalog.catalog import Catalog
-from segrepro.catalog.runs import is_current
-from segrepro.errors import InputError
+from segrepro.catalog.staleness import standing
 from segrepro.execution.logs import LOG
 from segrepro.formatting import in_units, nan_to_none, percent
 from segrepro.progress import duration
 from segrepro.scoring.result import result
 from segrepro.store.housekeeping import needed_keys
-from segrepro.store.inventory import (
-    StoredRun,
-    runs_called,
-    size_bytes,
-    stored_runs,
-    unknown_run,
-    with_needs,
-)
-from segrepro.store.store import CHECKPOINT, WEIGHTS, Store
+from segrepro.store.run_result import RunResult
+from segrepro.store.runs import run_of_job, stored_runs, with_needs
+from segrepro.store.store import CHECKPOINT, WEIGHTS, Store, size_bytes
 from segrepro.table import Table
 
 Facts = dict[str, Any]
@@ -29,25 +22,21 @@ Facts = dict[str, Any]
 def list_runs(catalog: Catalog, store: Store) -> list[Facts]:
     """Every run and each model's latest profile, then each job that no run refers to, under its key."""
     needed = needed_keys(store)
-    loose = [StoredRun(key, (key,)) for key in store.keys() if key not in needed]  # noqa: SIM118
-    timed = [StoredRun(f"{key} (profile of {name})", (key,)) for name, key in store.names("profile").items()]
-    return [_run(catalog, store, run) | {"referenced": True} for run in [*stored_runs(store), *timed]] + [
-        _run(catalog, store, run) | {"referenced": False} for run in loose
+    loose = [run_of_job(store, key, key) for key in store.keys() if key not in needed]  # noqa: SIM118
+    timed = [
+        run_of_job(store, key, f"{key} (profile of {name})") for name, key in store.names("profile").items()
+    ]
+    return [_run(catalog, run) | {"referenced": True} for run in [*stored_runs(store), *timed]] + [
+        _run(catalog, run) | {"referenced": False} for run in loose
     ]
 
 
-def show_run(catalog: Catalog, store: Store, reference: str) -> Facts:
-    found = runs_called(store, reference)
-    if not found:
-        raise unknown_run(store, reference)
-    if len(names := dict.fromkeys(run.name for run in found)) > 1:
-        raise InputError(f'"{reference}" could mean any of {", ".join(names)}. Give one in full.')
-    run = found[0]
+def show_run(catalog: Catalog, run: RunResult) -> Facts:
     bound = {"command", "settings", "stand_in", "deviations", "missing"}
     return {
-        **_run(catalog, store, run),
-        **(run.binding.model_dump(include=bound) if run.binding else {}),
-        "jobs": [_job(store, key) for key in with_needs(store, run.keys)],
+        **_run(catalog, run),
+        **(run.binding.model_dump(include=bound) if run.binding.paper else {}),
+        "jobs": [_job(run.store, key) for key in with_needs(run.store, run.keys)],
     }
 
 
@@ -96,35 +85,34 @@ def describe_run(run: Facts) -> str:
     return "\n".join(lines)
 
 
-def _run(catalog: Catalog, store: Store, run: StoredRun) -> Facts:
+def _run(catalog: Catalog, run: RunResult) -> Facts:
+    store, binding = run.store, run.binding
     records = [store.record(key) for key in run.keys if store.state(key) == "done"]
     evaluations = [store.evaluation(record.key) for record in records if record.kind == "evaluate"]
-    trained = run.binding.weights if run.binding else with_needs(store, run.keys)
     scores = [result(evaluation).miou for evaluation in evaluations]
     return {
         "run": run.name,
-        "state": _state(catalog, store, run),
-        "seeds": len(run.binding.evaluations) if run.binding else None,
+        "state": _state(catalog, run),
+        "seeds": len(binding.evaluations or binding.weights) or None,
         "miou": nan_to_none(fmean(scores)) if scores else None,
         "protocol": str(evaluations[0].protocol) if evaluations else None,
-        "stand_in": run.binding and run.binding.stand_in,
-        "weights": any((store.folder(key) / WEIGHTS).exists() for key in trained),
+        "stand_in": binding.stand_in,
+        "weights": any(path.exists() for path in run.weights),
         "size_bytes": sum(size_bytes(store.folder(key)) for key in run.keys if store.folder(key).exists()),
         "finished": max((record.finished for record in records), default=None),
         "keys": list(run.keys),
     }
 
 
-def _state(catalog: Catalog, store: Store, run: StoredRun) -> str:
-    binding, states = run.binding, {store.state(key) for key in run.keys}
+def _state(catalog: Catalog, run: RunResult) -> str:
+    binding, states = run.binding, {run.store.state(key) for key in run.keys}
     # A paper outside the catalog cannot be found from here, so its runs are never called stale.
     if (
-        binding
-        and binding.paper in catalog.paper_sources
-        and not is_current(catalog, catalog.paper(binding.paper), binding)
+        binding.paper in catalog.paper_sources
+        and standing(catalog, catalog.paper(binding.paper), binding) != "current"
     ):
         return "stale"
-    if binding and binding.missing:
+    if binding.missing:
         return "lacks data"
     return next((state for state in ("failed", "pending") if state in states), "done")
 

@@ -22,7 +22,7 @@ LIBRARIES = {
 """By the module of the adapter that needs each."""
 
 
-def lacking(adapter: str) -> Library | None:
+def missing_library(adapter: str) -> Library | None:
     """The library that a `module:Class` adapter needs, if it is not installed."""
     library = LIBRARIES.get(adapter.partition(":")[0])
     return library if library and find_spec(library.module) is None else None

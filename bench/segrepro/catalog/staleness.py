@@ -1,0 +1,44 @@
+"""Whether a stored run of a paper still is what its definition asks for. It reads no data or weights."""
+
+from typing import Literal, cast
+
+from segrepro.catalog.catalog import Catalog, builtin_folder
+from segrepro.catalog.definitions import Profile, read_toml
+from segrepro.catalog.identity import model_code
+from segrepro.catalog.papers import Paper
+from segrepro.catalog.runs import Resolver, Run
+from segrepro.catalog.settings import Settings
+from segrepro.errors import InputError
+from segrepro.files import digest
+from segrepro.store.results import Binding
+
+Standing = Literal["current", "outdated", "stale"]
+"""`outdated`: a built-in definition has changed, as in an upgrade, and the scores are shown with a note.
+`stale`: the user has edited their own definition or code, and the scores are not shown."""
+
+
+def standing(catalog: Catalog, paper: Paper, binding: Binding) -> Standing:
+    try:
+        profile, settings = cast(Profile, binding.profile), Settings.parse(binding.settings)
+        run = Resolver(catalog, paper, profile, settings).named(binding.run)
+    except InputError:
+        return "stale"
+    if binding.code and code_digest(run) not in ("", binding.code):
+        return "stale"
+    if run.digest() == binding.digest:
+        return "current"
+    # A binding of format 1 cannot tell whose definition changed.
+    return "outdated" if binding.own_definitions in (None, own_definitions(catalog, paper, run)) else "stale"
+
+
+def code_digest(run: Run) -> str:
+    """Of the user's Python files behind every stage. Empty if there are none, or they are not here."""
+    return "".join(dict.fromkeys(model_code(stage.model).sources_digest() for stage in run.stages()))
+
+
+def own_definitions(catalog: Catalog, paper: Paper, run: Run) -> str:
+    """A digest of the definitions behind a run that are not built in."""
+    sources = [path for stage in run.stages() for path in (stage.source, stage.dataset.source) if path]
+    files = dict.fromkeys([*paper.files, *sources, *catalog.recipe_files])
+    builtin = [builtin_folder() / kind for kind in ("models", "datasets", "reproductions")]
+    return digest([str(read_toml(path)) for path in files if not any(map(path.is_relative_to, builtin))])

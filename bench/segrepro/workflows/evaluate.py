@@ -1,0 +1,199 @@
+"""`evaluate`: score a model, or every seed of a run. torch is imported on the first call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from segrepro.catalog.runs import Run
+from segrepro.catalog.settings import EVALUATION, PRECISION
+from segrepro.errors import InputError
+from segrepro.execution.damage import set_aside_damaged_results
+from segrepro.execution.execute import finish
+from segrepro.planning.planner import with_upstream
+from segrepro.progress import say
+from segrepro.readers.dataset import Dataset, open_dataset
+from segrepro.reporting.scores.details import guard_details, write_details
+from segrepro.scoring.result import Result, result
+from segrepro.store.results import Evaluation
+from segrepro.store.run_result import RunResult
+from segrepro.store.runs import alias, forget, give_name, loose_run, stored_runs
+from segrepro.workflows.request import Location, Request
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from segrepro.catalog.definitions import SplitName
+    from segrepro.protocols import MaskSource, Modality, Segmenter
+    from segrepro.workflows.models import Model
+
+
+def evaluate(
+    model: Segmenter | MaskSource | nn.Module | RunResult | Location,
+    dataset: Dataset | Location,
+    *,
+    split: SplitName | None = None,
+    scorers: str | Iterable[str] = (),
+    modality: Modality = "rgb",
+    out: Location | None = None,
+    name: str | None = None,
+    keep: bool | None = None,
+    fresh: bool = False,
+    **options: Any,
+) -> Result:
+    """Score a model on a dataset's split, by default the one that it reports.
+
+    `model` is a run, a name or path as `segrepro evaluate` takes it, an adapter, or any `nn.Module` from
+    images to logits. Such a module gets (N, 3, H, W) float32 RGB at each image's own size, scaled to 0..1
+    and then normalised by `mean` and `std`, which default to ImageNet's. It is left as it was.
+
+    `dataset` is a catalog name, a TOML file, a folder or an open Dataset. `options` are the command's, and
+    those of `--set`, such as `test_flip=True`. `out` receives the details. With `keep`, the evaluation is
+    a job in the store, as the command's is. That is the default for a run from `train`, or given a `name`.
+    """
+    from segrepro.workflows.models import resolve_model
+
+    if not isinstance(dataset, Dataset | str | PathLike):
+        raise InputError(
+            f"The dataset is a {type(dataset).__name__}. Give the model first, and then a catalog name, "
+            "a TOML file or a folder. `segrepro.score` takes masks in memory."
+        )
+    wanted = list(dict.fromkeys(["plain", *([scorers] if isinstance(scorers, str) else scorers)]))
+    folder, named = Path(out) if out else None, isinstance(model, str | PathLike | RunResult)
+    if isinstance(model, RunResult):
+        options["store"] = model.store.root
+    request = Request.parse(fresh=fresh, **options)
+    keep = bool(name or isinstance(model, RunResult)) if keep is None else keep
+    if keep and not named:
+        raise InputError(
+            "The store keeps scores of runs and definitions only. Give `out` in place of `name`."
+        )
+    if isinstance(dataset, Dataset):
+        files = dataset
+    elif keep or (request.chosen_profile == "demo" and not request.data):
+        request = request.on(dataset)
+        files = request.planner.dataset(request.dataset(dataset))
+    else:
+        request = request.on(dataset)
+        files = open_dataset(
+            request.catalog.dataset(str(dataset)), request.data, allow_partial=request.allow_partial
+        )
+    guard_details(folder, dataset=files)
+    if keep:
+        set_aside_damaged_results(request.store)
+    if not isinstance(model, str | PathLike | RunResult):
+        scores = result(_of_an_object(request, model, files, split, modality, wanted, folder))
+    elif keep:
+        found = resolve_model(request, model, files.definition)
+        run = _as_jobs(request, found, files, split, wanted, name)
+        scores = replace(result(*run.evaluations), run=run)
+        for evaluation, own in zip(run.evaluations, () if folder else run.folders, strict=False):
+            write_details(evaluation, own)
+        say(f"Evaluation {run.name} ({run.records[0].key}); details are in {folder or run.folders[0]}.")
+    else:
+        seeds = resolve_model(request, model, files.definition).by_seed()
+        loaded = ((seed.load(len(files.classes)), seed.spec.modality) for seed in seeds)
+        scores = result(*(_score(request, each, files, split, own, wanted, folder) for each, own in loaded))
+    if folder:
+        write_details(scores.evaluation, folder, scores.evaluations[1:])
+    return scores
+
+
+def _of_an_object(
+    request: Request,
+    model: Any,
+    files: Dataset,
+    split: str | None,
+    modality: Modality,
+    scorers: Sequence[str],
+    folder: Path | None,
+) -> Evaluation:
+    from segrepro.adapters.support.user_module import as_adapter
+
+    adapter = as_adapter(model, len(files.classes), request.settings, EVALUATION | PRECISION)
+    return _score(request, adapter, files, split, modality, scorers, folder)
+
+
+def _score(
+    request: Request,
+    adapter: Any,
+    files: Dataset,
+    split: str | None,
+    modality: Modality,
+    scorers: Sequence[str],
+    folder: Path | None,
+) -> Evaluation:
+    from segrepro.adapters.support.user_module import borrowed
+    from segrepro.evaluation.evaluator import evaluate_split
+    from segrepro.evaluation.leakage import refuse_training_images
+
+    images, options = (
+        files.split(split or files.report_split, modality),
+        request.settings.evaluation_options(),
+    )
+    refuse_training_images(adapter, images)
+    with borrowed(adapter):
+        return evaluate_split(adapter, images, options, request.hardware(), scorers=scorers, folder=folder)
+
+
+def _as_jobs(
+    request: Request,
+    model: Model,
+    files: Dataset,
+    split: SplitName | None,
+    scorers: Sequence[str],
+    name: str | None,
+) -> RunResult:
+    model.require_classes(len(files.classes), files.name)
+    run = Run(
+        name=model.name,
+        model=model.spec
+        if model.run
+        else model.spec.model_copy(update={"weights": model.weights or model.spec.weights}),
+        proposes=False,
+        dataset=files.definition,
+        split=split,
+        recipe=None,
+        evaluation=request.settings.evaluation_options(),
+        options=request.settings.run_options(),
+    )
+    keys = [request.planner.evaluate(run, seed.key, scorers).key for seed in model.by_seed()]
+    planned = with_upstream(request.planner.jobs, keys)
+    with finish(planned, request.store, request.resources, request.fresh) as reused:
+        default = model.name if model.run else f"{model.name}-{files.name}"
+        return replace(
+            _named(loose_run(request.store, name or default, scores=keys), bool(name)), reused=reused
+        )
+
+
+def _named(new: RunResult, chosen: bool) -> RunResult:
+    """Give a score its name, or an alias if the name belongs to a paper's run, to other weights, or to a
+    score that outranks it. A whole score that loses its name keeps an alias."""
+    runs = stored_runs(new.store)
+    bound = [seed for run in runs if run.binding.paper for seed in run.by_seed()]
+    holder = next((run for run in [*runs, *bound] if run.name == new.name), None)
+    if holder and set(new.binding.evaluations) <= set(holder.keys):
+        return new
+    if holder:
+        owned = holder.binding.paper or (holder.key != new.key and holder.name in new.store.names("train"))
+        if owned or (holder.evaluations and _rank(new, chosen) < _rank(holder, chosen)):
+            new = replace(new, name=alias(new.name, new.binding.evaluations[0]))
+        else:
+            forget(holder, ["evaluate"])
+            if holder.evaluations and _rank(holder)[0] and _conditions(holder) != _conditions(new):
+                give_name(replace(holder, name=alias(holder.name, holder.records[0].key)), ["evaluate"])
+    give_name(new, ["evaluate"])
+    return new
+
+
+def _rank(run: RunResult, any_options: bool = False) -> tuple[bool, bool]:
+    """Whether it scored the whole of a held-out split, and whether without test-time options."""
+    protocol = run.evaluations[0].protocol
+    return not protocol.partial and protocol.split != "train", any_options or not protocol.options
+
+
+def _conditions(run: RunResult) -> object:
+    return run.evaluations[0].protocol.model_dump(include={"dataset", "split", "options"})

@@ -1,0 +1,104 @@
+"""`train`: one run outside any paper, through the same jobs and store."""
+
+from dataclasses import replace
+from os import fspath
+from typing import Any
+
+from segrepro.catalog.definitions import Recipe
+from segrepro.catalog.runs import Run, require_effect
+from segrepro.catalog.settings import NO_SETTINGS, PRECISION, TRAINING
+from segrepro.errors import InputError
+from segrepro.execution.execute import finish
+from segrepro.planning.planner import with_upstream
+from segrepro.progress import duration, say
+from segrepro.store.run_result import RunResult
+from segrepro.store.runs import alias, forget, give_name, loose_run, stored_runs
+from segrepro.workflows.matching import run_to_train
+from segrepro.workflows.request import Location, Request, seed_count
+
+
+def train(
+    model: Location,
+    dataset: Location,
+    *,
+    recipe: str | None = None,
+    name: str | None = None,
+    seeds: int = 1,
+    fresh: bool = False,
+    **options: Any,
+) -> RunResult:
+    """Train a model under each of `seeds` seeds, or go on from its checkpoint, and return the run.
+
+    `model` is a catalog name or a TOML file, and `dataset` one of those or a folder. The run is called
+    MODEL-DATASET unless `name` is given. `options` are the command's, such as `profile="quick"` or
+    `store=`, and those of `--set`, such as `lr=1e-3`.
+    """
+    request = Request.parse(fresh=fresh, **options).on(dataset)
+    run = run_to_train(request, fspath(model), fspath(dataset), recipe)
+    require_effect(request.settings, [run], TRAINING | PRECISION)
+    first = run.options.seed
+    planned = (request.planner.train(run, seed) for seed in range(first, first + seed_count(seeds)))
+    keys = [job.key for job in planned if job]
+    if not keys:
+        raise InputError(f'Model "{run.model.name}" has no recipe. Give one, as in --recipe default.')
+    if request.profile == "demo":
+        say("The demo profile trains narrow networks, briefly. For real results, use --profile quick.")
+    unchanged = run_to_train(replace(request, settings=NO_SETTINGS), fspath(model), fspath(dataset), recipe)
+    with finish(with_upstream(request.planner.jobs, keys), request.store, request.resources, fresh) as reused:
+        trained = loose_run(request.store, name or f"{run.model.name}-{run.dataset.name}", keys)
+        return replace(_named(trained, unchanged, request, fresh), reused=reused)
+
+
+def describe_training(run: RunResult) -> str:
+    lines = []
+    for seed in run.by_seed():
+        lines.append(f"Run {seed.name} ({seed.key})" + (", reused" if run.reused else ""))
+        for stage in (stage for stage in seed.stages[0] if stage.record.key == seed.key):
+            training = stage.training
+            lines.append(
+                f"  {training.steps} steps in {duration(training.train_seconds)} on {stage.record.device}"
+            )
+            score = next(point.score for point in training.curve if point.step == training.selected_step)
+            if score is not None:
+                lines.append(f"  Score on held-out training images: {score:.2f}")
+        lines.append(f"  Weights: {seed.weights[0]}")
+    return "\n".join(lines)
+
+
+def _named(new: RunResult, unchanged: Run, request: Request, fresh: bool) -> RunResult:
+    """Give a run its name. A trial never takes a whole run's, and a run that loses its name keeps an alias,
+    unless it was itself a trial of the same model."""
+    store = request.store
+    runs = {run.name: run for run in stored_runs(store) if not run.binding.paper}
+    holder = runs.get(new.name) if new.name in store.names("train") else None
+    if holder and holder.key != new.key and store.state(holder.key) == "done":
+        was_trial = _is_trial(holder, unchanged, request)
+        if _is_trial(new, unchanged, request) and not was_trial:
+            say(f"{new.name} stays the whole run. This shorter one is {alias(new.name, new.key)}.")
+            new = replace(new, name=alias(new.name, new.key))
+        else:
+            forget(holder)
+            if not (was_trial and _model_of(holder) == _model_of(new)):
+                say(f"The earlier {holder.name} is kept as {alias(holder.name, holder.key)}.")
+                give_name(replace(holder, name=alias(holder.name, holder.key)))
+            if returning := runs.get(alias(new.name, new.key)):
+                forget(returning)
+                give_name(replace(returning, name=new.name))
+    elif holder and fresh:
+        forget(holder, ["evaluate"])
+    give_name(new)
+    return new
+
+
+def _model_of(run: RunResult) -> object:
+    identity = run.store.record(run.key).identity
+    return identity["model"], identity.get("code")
+
+
+def _is_trial(run: RunResult, unchanged: Run, request: Request) -> bool:
+    """Whether its last stage was cut short of what the definition's recipe asks."""
+    whole = [stage.recipe for stage in unchanged.stages() if stage.recipe]
+    if not whole or not run.stages[0]:
+        return False
+    recipe = Recipe(**run.stages[0][-1].record.identity["recipe"])
+    return recipe.is_shorter_than(whole[-1], len(request.planner.split(unchanged, "train")))
