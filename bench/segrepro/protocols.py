@@ -69,6 +69,8 @@ class Batch:
     """For a Proposer: each image's (objects, 4) float32 x0, y0, x1, y1 in pixels."""
     features: list[Tensor] | None = None
     """For a Cacheable, under `cache_features`: its `frozen_features(images)`, rounded to float16."""
+    host_boxes: list[Tensor] | None = None
+    """`boxes` on the CPU, where choosing among them does not wait for a GPU."""
 
 
 @runtime_checkable

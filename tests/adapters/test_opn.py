@@ -11,6 +11,7 @@ from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.hardware import Hardware
 from segrepro.metrics.recall import box_iou
+from segrepro.protocols import Batch
 
 BOXES = [[[5, 8, 45, 50], [50, 30, 70, 44], [3, 3, 9, 9]], []]
 
@@ -178,6 +179,33 @@ def test_the_back_ends_have_the_same_losses_and_gradients(size):
         sum(losses.values()).backward()
         results.append((losses, {name: weight.grad for name, weight in opn.named_parameters()}))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.cuda
+def test_cuda_gives_the_cpus_losses_and_gradients_where_every_anchor_is_sampled():
+    results = []
+    for device in ("cpu", "cuda"):
+        opn, data = opinionated("torchvision").to(device), batch(3, 52, 75, [*BOXES, []])
+        with Hardware.choose(device, "float32").arithmetic():
+            losses = opn.losses(Batch(data.images.to(device), data.labels, boxes=data.boxes))
+            sum(losses.values()).backward()
+        results.append((losses, {name: weight.grad for name, weight in opn.named_parameters()}))
+    torch.testing.assert_close(*results, check_device=False, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("objects_a_side", "positives"), [(8, 64), (16, 128)])
+def test_cuda_samples_256_anchors_of_which_half_at_most_are_positive(objects_a_side, positives):
+    """With every logit at 0, a sampled anchor costs ln 2, and its gradient is −½ or ½ by its label."""
+    corners = torch.cartesian_prod(*[16.0 * torch.arange(objects_a_side)] * 2)
+    data = batch(1, 320, 320, [torch.cat([corners, corners + 16], 1).tolist()])
+    opn = fixed("torchvision", [0.0] * 3, anchor_sizes=[16]).cuda()
+    loss = opn.losses(Batch(data.images.cuda(), data.labels, boxes=data.boxes))["objectness"]
+    loss.backward()
+    assert loss.item() == pytest.approx(0.693147, abs=1e-5)
+    assert opn.network.head.cls_logits.bias.grad.sum().item() == pytest.approx(
+        0.5 - positives / 256, abs=1e-5
+    )
 
 
 @pytest.mark.cuda

@@ -34,7 +34,7 @@ __attribute__((constructor)) static void read_card(void) {
     card.capability = atoi(getenv("SIMULATED_CAPABILITY"));
     card.driver = atoi(getenv("SIMULATED_DRIVER"));
     card.bytes = (size_t)atol(getenv("SIMULATED_MIB")) << 20;
-    simulator.values = atoi(getenv("SIMULATED_VALUES"));
+    simulator.values = 1;
 }
 
 /* While this thread is covered, Python will compute the result of whatever it launches. */

@@ -29,7 +29,7 @@ def library():
     return path
 
 
-def environment(card, *, devices=2, gib=None, driver=13.0, values=True):
+def environment(card, *, devices=2, gib=None, driver=13.0):
     """The variables under which Python, and every process that it starts, finds the simulated GPUs."""
     name, capability, own_gib = CARDS[card]
     major, minor = map(int, str(driver).split("."))
@@ -40,7 +40,6 @@ def environment(card, *, devices=2, gib=None, driver=13.0, values=True):
         "SIMULATED_CAPABILITY": str(capability),
         "SIMULATED_MIB": str(round(1024 * (gib or own_gib))),
         "SIMULATED_DRIVER": str(1000 * major + 10 * minor),
-        "SIMULATED_VALUES": str(int(values)),
         "LD_PRELOAD": str(preloaded),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),
         "TRITON_LIBCUDA_PATH": str(preloaded.parent),
@@ -56,7 +55,6 @@ if __name__ == "__main__":
     parser.add_argument("--devices", type=int, default=2, choices=range(1, 9))
     parser.add_argument("--gib", type=float, help="the memory of each, if not the card's own")
     parser.add_argument("--driver", default="13.0", help="the newest CUDA that the driver supports")
-    parser.add_argument("--no-values", dest="values", action="store_false", help="compute nothing")
     parser.add_argument("card", choices=CARDS)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="looked for beside this Python first")
     options = vars(parser.parse_args())

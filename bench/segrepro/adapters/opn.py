@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from segrepro.adapters.base import TorchAdapter
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.resize import warp
+from segrepro.hardware import upload
 from segrepro.metrics.recall import best_anchor_iou
 from segrepro.networks.opn import Backend, ObjectProposalNetwork
 from segrepro.networks.rpn import ASPECT_RATIOS, STRIDE, RpnSettings
@@ -69,13 +70,14 @@ class OPN(TorchAdapter):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if batch.boxes is None:
             raise ValueError("The OPN trains on Batch.boxes, and this batch has none.")
-        boxes = [_visible(own.to(batch.images.device), *batch.images.shape[-2:]) for own in batch.boxes]
+        boxes = [_visible(own.cpu(), *batch.images.shape[-2:]) for own in batch.host_boxes or batch.boxes]
         if self.min_anchor_iou:
             boxes = [self._matchable(own) for own in boxes]
+        boxes = [upload(own, batch.images.device) for own in boxes]
         return self.network.losses(self.normalise(batch.images), boxes, batch.features)
 
     def _matchable(self, boxes: Tensor) -> Tensor:
-        overlaps = best_anchor_iou(boxes.cpu().numpy(), self.anchor_sizes, ASPECT_RATIOS, STRIDE)
+        overlaps = best_anchor_iou(boxes.numpy(), self.anchor_sizes, ASPECT_RATIOS, STRIDE)
         return boxes[(overlaps >= self.min_anchor_iou).nonzero()[0].tolist()]
 
 

@@ -5,7 +5,8 @@ tensors where autograd holds three. Nothing here waits for the device, so a CUDA
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,12 +19,13 @@ STRIP_SCORES = 2**28
 
 
 def best_classes(scores: Tensor, size: tuple[int, int], allowed: Tensor | None) -> Tensor:
-    scores = _planar(scores).clamp(-HUGE, HUGE)
-    if allowed is not None:
-        scores.masked_fill_(~allowed[:, :, None, None], -2 * HUGE)
+    def prepared(part: Tensor) -> Tensor:
+        part = _planar(part).clamp_(-HUGE, HUGE)
+        return part if allowed is None else part.masked_fill_(~allowed[:, :, None, None], -2 * HUGE)
+
     labels = scores.new_empty((len(scores), *size), dtype=torch.int16)
-    for rows, source, strip_size in _strips(scores, size):
-        labels[:, rows] = _resized(source, strip_size).argmax(1)
+    for rows, logits in _Strips(scores, size, prepared):
+        labels[:, rows] = logits().argmax(1)
     return labels
 
 
@@ -33,50 +35,58 @@ def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tenso
     table[1].zero_()
     labels = labels[:, None].long()
     weight = table[labels.clamp(VOID - 1, len(weights)).sub_(VOID - 1)]
-    truth, void = labels.clamp(0, len(weights) - 1), labels == VOID
-    chosen, partial_gradients = [], []
-    for rows, source, strip_size in _strips(_planar(scores).clamp(min=-HUGE), labels.shape[2:]):
-        logs = _resized(source, strip_size).log_softmax(1)
-        chosen.append(logs.gather(1, truth[:, :, rows]))
-        if gradient is not None:
-            errors = logs.exp_().scatter_(1, truth[:, :, rows], chosen[-1].expm1()).mul_(weight[:, :, rows])
-            partial_gradients.append(_resized_back(errors, source.shape))
-            del errors
+    truth, chosen = labels.clamp(0, len(weights) - 1), torch.empty_like(weight)
+    strips = _Strips(scores, labels.shape[2:], lambda part: _planar(part).clamp_(min=-HUGE))
+    target = None if gradient is None else gradient.permute(0, 3, 1, 2)
+    gathered = weights.new_empty(strips.source.shape) if strips.stretched and target is not None else target
+    for rows, logits in strips:
+        logs = logits().log_softmax(1)
+        chosen[:, :, rows] = own = logs.gather(1, truth[:, :, rows])
+        if gathered is not None:
+            logs.exp_().scatter_(1, truth[:, :, rows], own.expm1()).mul_(weight[:, :, rows])
+            _resize_back(logs, gathered[:, :, rows])
         del logs
-    if gradient is not None:
-        gradient.copy_(_resized_back(_joined(partial_gradients), scores.shape).permute(0, 2, 3, 1))
-    logs = F.threshold(_joined(chosen), IMPOSSIBLE, -math.inf).masked_fill_(void, 0)
-    return torch.stack([logs.mul_(weight).neg_(), weight]).flatten(1).sum(1)
+    if strips.stretched and gathered is not None and target is not None:
+        _resize_back(gathered, target)
+    losses = F.threshold_(chosen, IMPOSSIBLE, -math.inf).masked_fill_(labels == VOID, 0).mul_(weight).neg_()
+    return torch.stack([losses, weight]).flatten(1).sum(1)
+
+
+class _Strips:
+    """Each strip's rows, and a function that gives the scores there at full size."""
+
+    def __init__(self, scores: Tensor, size: Sequence[int], prepared: Callable[[Tensor], Tensor]) -> None:
+        self._height, self._width = size
+        self._count = math.ceil(scores.shape[0] * scores.shape[1] * math.prod(size) / STRIP_SCORES)
+        self._prepared = prepared
+        # Once the height is right, each row needs no other.
+        self.stretched = self._count > 1 and scores.shape[2] != self._height
+        self.source = (
+            _resized(prepared(scores), (self._height, scores.shape[3])) if self.stretched else scores
+        )
+
+    def __iter__(self) -> Iterator[tuple[slice, Callable[[], Tensor]]]:
+        step = math.ceil(self._height / self._count)
+        for start in range(0, self._height, step):
+            rows = slice(start, start + step) if self._count > 1 else slice(None)
+            yield rows, partial(self._logits, rows, min(step, self._height - start))
+
+    def _logits(self, rows: slice, height: int) -> Tensor:
+        part = self.source[:, :, rows]
+        return _resized(part if self.stretched else self._prepared(part), (height, self._width))
 
 
 def _planar(scores: Tensor) -> Tensor:
-    """A softmax over classes would copy any other layout, at full size."""
-    return scores.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
-
-
-def _strips(scores: Tensor, size: tuple[int, ...]) -> Iterator[tuple[slice, Tensor, tuple[int, int]]]:
-    """Rows of the result, the scores to resize for them, and the size to resize those to."""
-    height, width = size
-    count = math.ceil(scores.shape[0] * scores.shape[1] * height * width / STRIP_SCORES)
-    if count == 1:
-        yield slice(None), scores, (height, width)
-        return
-    # Once the height is right, each row needs no other.
-    tall, step = _resized(scores, (height, scores.shape[3])), math.ceil(height / count)
-    for start in range(0, height, step):
-        yield slice(start, start + step), tall[:, :, start : start + step], (min(step, height - start), width)
+    """A float32 copy. A softmax over classes would copy any other layout, at full size."""
+    return scores.new_empty(scores.shape, dtype=torch.float32).copy_(scores)
 
 
 def _resized(scores: Tensor, size: tuple[int, int]) -> Tensor:
     return scores if scores.shape[2:] == size else F.interpolate(scores, size, mode="bilinear")
 
 
-def _resized_back(errors: Tensor, shape: torch.Size) -> Tensor:
-    """The transpose of `_resized`."""
-    if errors.shape == shape:
-        return errors
-    return torch.ops.aten.upsample_bilinear2d_backward(errors, errors.shape[2:], shape, False)
-
-
-def _joined(strips: list[Tensor]) -> Tensor:
-    return strips[0] if len(strips) == 1 else torch.cat(strips, 2)
+def _resize_back(errors: Tensor, target: Tensor) -> None:
+    """Write the transpose of `_resized` into `target`."""
+    if errors.shape != target.shape:
+        errors = torch.ops.aten.upsample_bilinear2d_backward(errors, errors.shape[2:], target.shape, False)
+    target.copy_(errors)

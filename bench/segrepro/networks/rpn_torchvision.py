@@ -5,8 +5,10 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torchvision.models.detection.image_list import ImageList
-from torchvision.models.detection.rpn import RegionProposalNetwork
+from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_prediction_layers
+from torchvision.ops import box_iou
 
 from segrepro.networks import rpn
 
@@ -31,6 +33,8 @@ class TorchvisionRpn(RegionProposalNetwork):
         return self._run(features, size, None)[0]
 
     def losses(self, features: Tensor, size: tuple[int, int], boxes: list[Tensor]) -> dict[str, Tensor]:
+        if not features.is_cpu:
+            return self._losses_without_waiting(features, size, boxes)
         _, losses = self._run(features, size, [{"boxes": b} for b in boxes])
         return {"objectness": losses["loss_objectness"], "boxes": losses["loss_rpn_box_reg"]}
 
@@ -53,11 +57,48 @@ class TorchvisionRpn(RegionProposalNetwork):
         share = sampled.float().mean() / rpn.SAMPLES_PER_IMAGE
         return tuple(loss * share for loss in super().compute_loss(objectness, deltas, labels, targets))
 
+    def _losses_without_waiting(
+        self, features: Tensor, size: tuple[int, int], boxes: list[Tensor]
+    ) -> dict[str, Tensor]:
+        """The same losses, with masks where torchvision lists anchors, and so waits for a GPU each time."""
+        anchors = self.anchor_generator(ImageList(torch.empty(0), [size]), [features])[0]
+        logits, deltas = concat_box_prediction_layers(*self.head([features]))
+        matches = zip(*(_matched(own, anchors) for own in boxes), strict=True)
+        positive, negative, targets = map(torch.stack, matches)
+        positive = _sampled(positive, int(rpn.SAMPLES_PER_IMAGE * rpn.POSITIVE_SHARE))
+        negative = _sampled(negative, rpn.SAMPLES_PER_IMAGE - positive.sum(1, keepdim=True))
+        sides, target_sides = (each[..., 2:] - each[..., :2] for each in (anchors, targets))
+        shifts = targets[..., :2] + target_sides / 2 - (anchors[:, :2] + sides / 2)
+        wanted = torch.cat([shifts / sides, (target_sides / sides).log()], -1)
+        errors = F.smooth_l1_loss(deltas.view_as(wanted), wanted, reduction="none", beta=rpn.SMOOTH_L1_BETA)
+        entropies = F.binary_cross_entropy_with_logits(
+            logits.view_as(positive), positive.float(), reduction="none"
+        )
+        terms = {"objectness": entropies * (positive | negative), "boxes": errors * positive[..., None]}
+        return {name: each.sum() / (rpn.SAMPLES_PER_IMAGE * len(boxes)) for name, each in terms.items()}
+
     def _run(
         self, features: Tensor, size: tuple[int, int], truth: list[dict[str, Tensor]] | None
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
         self.train(truth is not None)
         return self(ImageList(torch.empty(0), [size] * len(features)), {"trunk": features}, truth)
+
+
+def _matched(boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which anchors are positive, which are negative, and the box that each overlaps most."""
+    if not len(boxes):
+        none = torch.zeros(len(anchors), dtype=torch.bool, device=anchors.device)
+        return none, ~none, anchors
+    overlaps = box_iou(boxes, anchors)
+    best, nearest = overlaps.max(0)
+    positive = (best >= rpn.POSITIVE_IOU) | (overlaps == overlaps.amax(1, keepdim=True)).any(0)
+    return positive, (best < rpn.NEGATIVE_IOU) & ~positive, boxes[nearest]
+
+
+def _sampled(candidates: Tensor, most: Tensor | int) -> Tensor:
+    """In each row, at most so many of the candidates, chosen at random."""
+    draws = torch.rand(candidates.shape, device=candidates.device).masked_fill_(~candidates, 2)
+    return candidates & (draws.argsort(1).argsort(1) < most)
 
 
 class _Anchors(nn.Module):

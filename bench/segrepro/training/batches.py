@@ -141,10 +141,14 @@ class Batches:
             filled = (place, slice(draw.size[0]), slice(draw.size[1]))
             for batch, sample in ((images, self._photo(draw, window)), (labels, self._labels(draw, window))):
                 batch[filled] = sample.flip(1) if draw.flip else sample
-        boxes = [self._boxes(read.draw) for read in reads] if self._with_boxes else None
+        host_boxes = [self._boxes(read.draw) for read in reads] if self._with_boxes else None
+        boxes = host_boxes and [upload(own, device) for own in host_boxes]
         cached = [read.features or self._maps(read.draw) for read in reads if self._features]
         features = stacked_features(cached, device) if cached else None
-        return Batch(images.permute(0, 3, 1, 2), labels, self._class_weights, boxes=boxes, features=features)
+        images = images.permute(0, 3, 1, 2)
+        return Batch(
+            images, labels, self._class_weights, boxes=boxes, features=features, host_boxes=host_boxes
+        )
 
     def _photo(self, draw: Draw, window: Tensor) -> Tensor:
         planes = window[None, :, :, : self._decoded.channels].permute(0, 3, 1, 2)
@@ -165,7 +169,7 @@ class Batches:
         if draw.flip:
             corners[:, :, 0] = width - corners[:, ::-1, 0]
         visible = corners[(corners[:, 1] > corners[:, 0]).all(axis=1)]
-        return upload(torch.from_numpy(visible.reshape(-1, 4).astype(np.float32)), self._device)
+        return torch.from_numpy(visible.reshape(-1, 4).astype(np.float32))
 
 
 def _integers(planes: Tensor) -> Tensor:

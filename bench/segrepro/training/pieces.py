@@ -45,5 +45,6 @@ def _part(batch: Batch, images: slice) -> Batch:
         images=batch.images[images],
         labels=batch.labels[images],
         boxes=batch.boxes and batch.boxes[images],
+        host_boxes=batch.host_boxes and batch.host_boxes[images],
         features=batch.features and [maps[images] for maps in batch.features],
     )
