@@ -17,6 +17,7 @@ from segrepro.catalog.definitions import (
 )
 from segrepro.catalog.papers import Paper, toml_files
 from segrepro.errors import InputError, unknown_name
+from segrepro.protocols import OWN_DEFINITION
 
 ENTRY_POINT_GROUP = "segrepro.catalog"
 
@@ -77,9 +78,15 @@ class Catalog:
         """A catalog name, a TOML file, or a folder whose format the readers will recognise."""
         folder = (beside or Path()) / Path(name).expanduser()
         if name not in self.dataset_files and folder.is_dir():
-            return DatasetDefinition(name=folder.resolve().name, reader="auto", root=folder.resolve())
-        path = _definition_file("dataset", name, self.dataset_files, where, beside)
-        dataset = validated(DatasetDefinition, read_toml(path) | {"name": path.stem, "source": path}, path)
+            path = folder.resolve() / OWN_DEFINITION
+            if not path.exists():
+                return DatasetDefinition(name=path.parent.name, reader="auto", root=path.parent)
+        else:
+            path = _definition_file("dataset", name, self.dataset_files, where, beside)
+        fields = read_toml(path) | {"name": path.stem, "source": path}
+        if path.name == OWN_DEFINITION and folder.is_dir():
+            fields = {"reader": "auto", "root": "."} | fields | {"name": path.parent.name}
+        dataset = validated(DatasetDefinition, fields, path)
         return dataset.model_copy(update={"root": dataset.root and path.parent / dataset.root.expanduser()})
 
     def paper(self, name: str) -> Paper:

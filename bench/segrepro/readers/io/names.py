@@ -118,7 +118,10 @@ def _affixes(names: Collection[str]) -> list[str]:
     cuts = [(stem, edge.start()) for stem in stems for edge in _WORD_EDGE.finditer(stem)]
     starts, ends = (
         [affix for affix, count in Counter(side).most_common(_MOST_AFFIXES) if 8 * count >= len(stems)]
-        for side in ([stem[:cut] for stem, cut in cuts], [stem[cut:] for stem, cut in reversed(cuts)])
+        for side in (
+            [stem[:cut] for stem, cut in cuts if stem[cut : cut + 1].isalnum()],
+            [stem[cut:] for stem, cut in reversed(cuts) if stem[cut - 1 : cut].isalnum()],
+        )
     )
     return list(dict.fromkeys(start + SHARED + end for start in ["", *starts] for end in ["", *ends]))
 
