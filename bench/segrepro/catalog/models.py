@@ -5,19 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from segrepro.catalog.catalog import Catalog
-from segrepro.catalog.definitions import Definition, FeatureDefinition, ModelDefinition, Profile
+from segrepro.catalog.definitions import Definition, FeatureDefinition, ModelDefinition, Profile, validated
 from segrepro.catalog.settings import NO_SETTINGS, Names, Settings, merged, names
 from segrepro.errors import InputError
-from segrepro.protocols import Modality
+from segrepro.protocols import Modality, PixelRange
 
 FITTING = ("mean", "std", "input_size", "size_multiple", "min_side", "output", "probabilities", "margin")
 """The parameters that fit images to another program's network, and its output to them."""
 
 _UNLISTED_PARAMETERS = {
-    "segrepro.adapters.module:Module": (*FITTING, "arguments", "trunk", "class_names"),
-    "segrepro.adapters.onnx:Onnx": (*(name for name in FITTING if name != "min_side"), "class_names"),
+    "segrepro.adapters.module:Module": (*FITTING, "arguments", "trunk", "class_names", "pixel_range"),
+    "segrepro.adapters.onnx:Onnx": (
+        *(name for name in FITTING if name != "min_side"),
+        "class_names",
+        "pixel_range",
+    ),
 }
 """Those that a setting may give even where the definition leaves them at their defaults."""
+
+
+class _Ranges(Definition):
+    pixel_range: PixelRange
 
 
 class ModelSpec(Definition):
@@ -30,6 +38,20 @@ class ModelSpec(Definition):
     weights: Path | None = None
     gflop_per_megapixel: float | None = None
     features: FeatureDefinition | None = None
+    measured_range: PixelRange | None = None
+    """Of the images that it trains on, where they are not 8-bit RGB."""
+
+    @property
+    def pixel_range(self) -> PixelRange | None:
+        """The values of each band that the model takes: the parameter, or else what was measured."""
+        if (given := self.parameters.get("pixel_range")) is None:
+            return self.measured_range
+        pairs = validated(_Ranges, {"pixel_range": given}, f'Model "{self.name}"').pixel_range
+        if not pairs or any(low >= high for low, high in pairs):
+            raise InputError(
+                f'Model "{self.name}": give pixel_range a [low, high] for each band, as in [[0, 4095]].'
+            )
+        return pairs
 
     def with_parts(self) -> Iterator["ModelSpec"]:
         yield self

@@ -77,6 +77,7 @@ def evaluate_shard(
     `proposals` holds (n, 4) boxes for each image of the split, or of its `sampled` part. `features` must be
     of the one view that `options` asks for.
     """
+    split = split.within(getattr(model, "pixel_range", None))
     proposals = _for_sample(proposals, split, options) if isinstance(model, RegionSegmenter) else None
     split = _checked(model, split, options)
     positions, classes = shard_positions(len(split), *shard), len(split.dataset.classes)

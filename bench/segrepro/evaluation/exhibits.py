@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from PIL import Image
 
+from segrepro.readers.io.bands import as_rgb
 from segrepro.readers.io.palette import palette, write_mask
 from segrepro.readers.split import Split
 from segrepro.scoring.protocol import evenly_spaced
@@ -30,7 +31,8 @@ def attachment_names(split: Split, scorers: Collection[str]) -> list[str]:
 
 
 def gallery_files(split: Split, position: int, labels: np.ndarray) -> dict[str, bytes]:
-    Image.fromarray(split.image(position)[..., :3]).save(photo := io.BytesIO(), "PNG", compress_level=1)
+    shown = as_rgb(split.within(split.pixel_range or split.measured_range).image(position))
+    Image.fromarray(shown).save(photo := io.BytesIO(), "PNG", compress_level=1)
     pictures = {"image": photo.getvalue(), "prediction": _mask_png(labels, split.dataset.colours)}
     if split.labelled:
         pictures["truth"] = _mask_png(split.labels(position), split.dataset.colours)

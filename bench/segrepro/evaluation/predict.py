@@ -19,6 +19,7 @@ from segrepro.hardware import Hardware
 from segrepro.outputs import Outputs
 from segrepro.progress import track
 from segrepro.readers.dataset import Dataset
+from segrepro.readers.io.bands import as_rgb, to_bytes
 from segrepro.readers.io.decode import read_image
 from segrepro.readers.io.pairing import IMAGE_SUFFIXES, normalised, walk
 from segrepro.readers.io.palette import palette, write_mask
@@ -49,7 +50,10 @@ def predict_images(
     outputs = Outputs(out, chain.from_iterable(names), photos)
 
     def read(position: int) -> Sample:
-        return Sample(position, str(photos[position]), read_image(photos[position]))
+        photo = photos[position]
+        return Sample(
+            position, str(photo), to_bytes(read_image(photo), getattr(model, "pixel_range", None), photo)
+        )
 
     def label(batch: Sequence[Sample]) -> list[tuple[Sample, np.ndarray]]:
         scored = predictor(batch)
@@ -72,7 +76,9 @@ def predict_images(
             else:
                 write_mask(draft, labels, colours)
         with outputs.replacing(overlay) as draft:
-            Image.fromarray(sample.image // 2 + (colours // 2)[labels]).save(draft, "PNG", compress_level=1)
+            Image.fromarray(as_rgb(sample.image) // 2 + (colours // 2)[labels]).save(
+                draft, "PNG", compress_level=1
+            )
 
     with closing(outputs), evaluating(model, hardware):
         for _ in track(in_threads(write, labelled()), "Predicting", len(photos)):

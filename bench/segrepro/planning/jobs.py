@@ -14,7 +14,7 @@ from segrepro.catalog.definitions import (
 from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.files import digest
-from segrepro.protocols import Modality
+from segrepro.protocols import Modality, PixelRange
 from segrepro.readers.dataset import Dataset, Split, open_dataset
 from segrepro.store.results import JobKind
 from segrepro.store.store import Store
@@ -43,6 +43,7 @@ class JobData(Definition):
     modality: Modality
     fingerprint: str
     images: int
+    pixel_range: PixelRange | None = None
 
     def open(self, store: Store) -> Split:
         split = self.source.open(store).split(self.split, self.modality)
@@ -50,7 +51,7 @@ class JobData(Definition):
             raise InputError(
                 f"{split.dataset.name}/{split.name} changed after planning. Run the command again."
             )
-        return split
+        return split.within(self.pixel_range)
 
 
 class Job(Definition):

@@ -54,6 +54,7 @@ class Planner:
 
     def train(self, run: Run, seed: int) -> Job | None:
         """The job that leaves the run's weights. None for a model that is ready as it is."""
+        run = self._with_range(run)
         stages = {f"parts.{key}": self.train(part, seed) for key, part in run.parts.items()}
         if run.start_from:
             stages["start_from"] = self.train(run.start_from, seed)
@@ -80,7 +81,7 @@ class Planner:
         return self._add("train", run, split, identity, upstream, recipe=run.recipe, seed=seed, view=view)
 
     def train_and_evaluate(self, run: Run, seed: int, scorers: Iterable[str]) -> Job:
-        split = self.split(run)
+        split, run = self.split(run), self._with_range(run)
         trained = self.train(run, seed)
         proposer = run if run.proposes else next((part for part in run.parts.values() if part.proposes), None)
         proposals = None
@@ -120,10 +121,19 @@ class Planner:
         )
         return self.jobs.setdefault(job.key, job)
 
+    def _with_range(self, run: Run) -> Run:
+        """A model that trains on images other than 8-bit RGB takes the range that is measured on them."""
+        if run.model.pixel_range or not any(each.recipe for each in (run, *run.parts.values())):
+            return run
+        measured = self.split(run, "train").measured_range
+        return (
+            replace(run, model=run.model.model_copy(update={"measured_range": measured})) if measured else run
+        )
+
     def _propose(self, proposer: Run, seed: int, user: Run, split: str, max_images: int | None = None) -> Job:
         """The boxes are for the images of the run that uses them, whatever the proposer was trained on."""
         trained = self.train(proposer, seed)
-        run = replace(proposer, dataset=user.dataset)
+        run = replace(self._with_range(proposer), dataset=user.dataset)
         options = run.evaluation.model_copy(update={"max_images": max_images})
         upstream = {"weights": trained.key} if trained else {}
         identity = {"max_images": max_images}
@@ -163,12 +173,14 @@ class Planner:
         **fields: Any,
     ) -> Job:
         has_own_model = "weights" not in upstream and "model" not in identity
-        shared = {
+        shared: dict[str, Any] = {
             "model": model_identity(run.model, self.contents) if has_own_model else None,
             "data": dataset_identity(run.dataset) | {"fingerprint": split.fingerprint},
             "precision": run.options.precision,
             "upstream": upstream,
         }
+        if run.model.pixel_range:
+            shared["pixel_range"] = [list(pair) for pair in run.model.pixel_range]
         seed = f", seed {fields['seed']}" if fields.get("seed") else ""
         identity = shared | identity | self._code_identity(kind, run.model)
         job = Job(
@@ -185,6 +197,7 @@ class Planner:
                 modality=split.modality,
                 fingerprint=split.fingerprint,
                 images=len(split),
+                pixel_range=run.model.pixel_range,
             ),
             precision=run.options.precision,
             upstream=upstream,

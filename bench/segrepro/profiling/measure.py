@@ -38,7 +38,7 @@ from segrepro.profiling.timing import (
 )
 from segrepro.profiling.workloads import DATA, Workloads, compiled, has_stages
 from segrepro.progress import STDERR, silenced
-from segrepro.protocols import Modality, Proposer, Segmenter, Trainable
+from segrepro.protocols import Modality, Proposer, Segmenter, Trainable, channels_of
 from segrepro.readers.dataset import Dataset, Split
 from segrepro.scoring.protocol import evenly_spaced
 
@@ -70,6 +70,11 @@ def profile_model(subject: Subject, conditions: Conditions, dataset: Dataset | N
     if not isinstance(model, Segmenter | Proposer):
         raise InputError(f"{subject.name} has no predict() or propose(), so there is nothing to time.")
     own = _own_files(dataset, subject.modality) if dataset else None
+    pixel_range = getattr(model, "pixel_range", None)
+    if own:
+        own = own.within(pixel_range)
+    elif channels_of("rgb", pixel_range) != 3:
+        raise InputError(f"{subject.name} takes images that are not RGB. Give some with --dataset.")
     size = size_of(model)
     facts = {"model": subject.name, "classes": subject.classes, **subject.facts, **dict(size or ())}
     devices = [chosen.device] if chosen.device.type == "cuda" else []

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from segrepro.files import PARTIAL_SUFFIX, digest, replacing
 from segrepro.progress import track
-from segrepro.protocols import CHANNELS, VOID
+from segrepro.protocols import VOID
 from segrepro.readers.dataset import Split
 from segrepro.readers.io.prefetch import in_threads
 
@@ -30,11 +30,13 @@ class Decoded:
 
     def __init__(self, split: Split, cache: Path, *, objects: bool) -> None:
         self.classes = len(split.dataset.classes)
-        self.channels = CHANNELS[split.modality]
+        self.channels = split.channels
         self.label_bytes = 1 if self.classes < 256 else 2
         self.depth = self.channels + self.label_bytes + 2 * objects
         self._objects = objects
-        name = digest([_LAYOUT_VERSION, split.fingerprint, split.modality, objects])
+        name = digest(
+            [_LAYOUT_VERSION, split.fingerprint, split.modality, objects, *(split.pixel_range or ())]
+        )
         self.path = cache / f"{name}.pixels"
         self._index = cache / f"{name}.npz"
         cache.mkdir(parents=True, exist_ok=True)

@@ -12,12 +12,16 @@ from segrepro.workflows.request import Request
 
 
 class Network(nn.Module):
-    """From (N, 3, H, W) float RGB between 0 and 1 to (N, C, H, W) logits."""
+    """From (N, 3, H, W) float RGB between 0 and 1 to (N, C, H, W) logits.
+
+    With a `pixel_range`, it takes those bands, or one repeated as RGB, each scaled from its range to 0..1.
+    """
 
     def __init__(self, adapter: Segmenter, class_names: tuple[str, ...]) -> None:
         super().__init__()
         self.adapter, self.class_names = adapter, class_names
         self.trained_on = getattr(adapter, "trained_on", None)
+        self.pixel_range = getattr(adapter, "pixel_range", None)
 
     def forward(self, images: Tensor) -> Tensor:
         scores = next(iter(self.adapter.predict(255 * images).scores.values()))

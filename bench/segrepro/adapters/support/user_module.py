@@ -42,7 +42,9 @@ def as_adapter(model: Any, classes: int, settings: Settings, accepted: Names) ->
     for name in fitting.keys() & {"mean", "std"}:
         fitting[name] = np.ravel(fitting[name]).tolist()
     adapter = Module(classes, False, factory=lambda: model, **fitting)
-    vars(adapter).update({name: getattr(model, name, None) for name in ("class_names", "trained_on")})
+    vars(adapter).update(
+        {name: getattr(model, name, None) for name in ("class_names", "trained_on", "pixel_range")}
+    )
     return adapter
 
 

@@ -15,7 +15,16 @@ from segrepro.adapters.support.weights import load_weights, save_weights, stored
 from segrepro.catalog.libraries import first_line
 from segrepro.catalog.models import ModelSpec
 from segrepro.hardware import Hardware
-from segrepro.protocols import CHANNELS, VOID, Batch, MaskSource, Prediction, Proposer, Segmenter, Trainable
+from segrepro.protocols import (
+    VOID,
+    Batch,
+    MaskSource,
+    Prediction,
+    Proposer,
+    Segmenter,
+    Trainable,
+    channels_of,
+)
 
 SIZE = (64, 96)
 ODD_SIZES = ((37, 53), (65, 33))
@@ -197,7 +206,7 @@ class _Trial:
         labels = torch.zeros(2, height, width, dtype=torch.int16)
         labels[:, top:, left:] = self.classes - 1
         labels[:, -1] = VOID
-        shape = (2, CHANNELS[self.spec.modality], height, width)
+        shape = (2, channels_of(self.spec.modality, getattr(self.model, "pixel_range", None)), height, width)
         images = torch.randint(64, shape, generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
         images[:, 0, top:, left:] += 96
         images[1] += 96
