@@ -42,7 +42,7 @@ def test_one_file_never_serves_two_images(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("listed", "ids"), [("background\ncat\ndog", [0, 1, 2]), ("2,background\n3,cat\n9,dog", [2, 3, 9])]
+    ("listed", "ids"), [("background\ncat\ndog", [0, 1, 2]), ("9,background\n5,cat\n1,dog", [9, 5, 1])]
 )
 def test_masks_hold_the_ids_of_their_own_class_list(tmp_path, listed, ids):
     pets = make_folder(tmp_path / "pets", ids=PREDICTED + 1, classes="1,background\n2,cat\n3,dog\n")

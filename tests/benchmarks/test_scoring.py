@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarking import real_split, sized
+from benchmarking import command, real_split, sized
 from segrepro.metrics.intervals import interval
 from segrepro.readers.io.palette import palette, write_mask
+from user_folders import save
 
 DISTINCT = 250
 
@@ -125,3 +126,15 @@ def test_intervals_take_under_a_second(timed, images, classes, cells):
     counts[:, 1:] += counts[:, :1]
     work = f"Bootstrap intervals: {cells} of {images:,} images and {classes} classes"
     timed(work, lambda: [interval(counts, "miou", "truth") for _ in range(sized(cells, 1))], 1)
+
+
+def test_many_classes_take_little_memory(lean, tmp_path):
+    for index in range(sized(10_000, 20)):
+        save(tmp_path / f"masks/{index}.png", np.full((8, 8), index, np.uint16))
+    masks, out = tmp_path / "masks", tmp_path / "out"
+
+    def score_and_compare():
+        command("score", masks, masks, "--classes", sized(16_384, 300), "--out", out, "--json")
+        command("compare", out, out)
+
+    lean("score --out and compare, 10,000 small masks of 16,384 classes", score_and_compare, 900)

@@ -19,7 +19,7 @@ class Masks:
 
     @checked
     def __init__(self, classes: int, pretrained: bool, *, path: str, label_map_path: str = "") -> None:
-        self.predictions = Path(path)
+        self.predictions, self.label_map_path = Path(path), label_map_path
         self.ids = find_masks(self.predictions)
         if not self.ids:
             raise InputError(f"{path} holds no masks. Give the folder of PNG, TIFF, BMP or .npy files.")

@@ -6,13 +6,13 @@ from typing import Any
 
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
-from segrepro.evaluation.exhibits import gallery_files, packed, pictured, submission_file
+from segrepro.evaluation.exhibits import attachment_names, gallery_files, packed, pictured, submission_file
 from segrepro.evaluation.predictor import check_class_names
 from segrepro.protocols import MaskSource, Segmenter
 from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.split import Split
 from segrepro.scoring.fingerprint import fingerprinted
-from segrepro.scoring.folders import find_predictions, rules_of, score_split
+from segrepro.scoring.folders import find_predictions, own_numbering, rules_of, score_split
 from segrepro.scoring.protocol import protocol_of, sampled
 from segrepro.store.results import Evaluation
 
@@ -30,18 +30,24 @@ def evaluate_stored_masks(
         raise InputError(
             f"Stored masks have no scores, which {', '.join(refused)} would need. Evaluate the model instead."
         )
-    check_class_names(model, split.dataset.classes)
-    split = sampled(split, options)
+    split, classes = sampled(split, options), split.dataset.classes
     source, numbering = getattr(model, "predictions", model), getattr(model, "numbering", None)
-    _, prediction_of = find_predictions(source, split, numbering, allow_extra=True)
-    lookup, files = Lookup(rules_of(split, numbering).predicted_meanings(), len(split.dataset.classes)), {}
+    if numbering and set(numbering.names) <= set(classes):
+        numbering = own_numbering(model.label_map_path, classes)
+    else:
+        check_class_names(model, classes)
     if split.labelled:
         evaluation = score_split(source, split, options, numbering=numbering, allow_extra=True)
     else:
-        protocol = fingerprinted(protocol_of(split, options), split.ids, None)
-        evaluation = Evaluation(split.ids, split.dataset.classes, protocol, {})
-        for position in range(len(split)):
+        evaluation = Evaluation(
+            split.ids, classes, fingerprinted(protocol_of(split, options), split.ids, None), {}
+        )
+    files: dict[str, bytes] = {}
+    if attachment_names(split, scorers):
+        _, prediction_of = find_predictions(source, split, numbering, allow_extra=True)
+        lookup = Lookup(rules_of(split, numbering).predicted_meanings(), len(classes))
+        for position in range(0 if split.labelled else len(split)):
             files |= submission_file("plain", split, position, lookup.to_indices(*prediction_of(position)))
-    for position in pictured(split, scorers):
-        files |= gallery_files(split, position, lookup.to_indices(*prediction_of(position)))
+        for position in pictured(split, scorers):
+            files |= gallery_files(split, position, lookup.to_indices(*prediction_of(position)))
     return replace(evaluation, attachments=evaluation.attachments | packed(files))

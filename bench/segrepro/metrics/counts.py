@@ -99,9 +99,9 @@ class SparseCounts:
     def __getitem__(self, key: Any) -> np.ndarray:
         return np.asarray(self)[key]
 
-    def sum(self, axis: Any) -> np.ndarray:
-        if axis != 0:
-            return np.asarray(self).sum(axis)
+    def sum(self, axis: Any, keepdims: bool = False) -> np.ndarray:
+        if axis != 0 or keepdims:
+            return np.asarray(self).sum(axis, keepdims=keepdims)
         return np.stack(
             [histogram(self.entries[:, 1], pixels, self.shape[2]) for pixels in self.entries.T[2:]]
         )
@@ -115,7 +115,7 @@ def entries_of(counts: Counts) -> np.ndarray:
     """As `SparseCounts.entries`."""
     if isinstance(counts, SparseCounts):
         return counts.entries
-    images, classes = counts.any(axis=1).nonzero()
+    images, classes = np.nonzero(counts.any(axis=1))
     return np.column_stack([images, classes, counts[images, :, classes]])
 
 
@@ -152,7 +152,7 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         both = Tally(self.classes)
-        if self.confusion is not None:
+        if self.confusion is not None and other.confusion is not None:
             both.confusion = self.confusion + other.confusion
         for name in self._entries | other._entries:
             both._entries[name] = self._entries.get(name, {}) | other._entries.get(name, {})

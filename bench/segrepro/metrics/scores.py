@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from segrepro.errors import unknown_name
-from segrepro.metrics.counts import Counts, entries_of
+from segrepro.metrics.counts import Counts, SparseCounts, entries_of
 from segrepro.protocols import Average
 
 METRICS = {"pacc": "pAcc", "macc": "mAcc", "miou": "mIU", "fwiou": "fwIU"}
@@ -31,9 +31,11 @@ class Scores:
     """(C,), likewise."""
 
 
-def summarise(counts: np.ndarray, average: Average) -> Scores:
+def summarise(counts: Counts, average: Average) -> Scores:
     """Score (3, C) or (images, 3, C) counts, or give the mean over seeds of (seeds, images, 3, C)."""
-    totals = by_seed(counts).sum(axis=1, dtype=np.int64)
+    totals = by_seed(counts.sum(axis=0) if isinstance(counts, SparseCounts) else counts).sum(
+        axis=1, dtype=np.int64
+    )
     iou = _mean(class_iou(totals, average), axis=0)
     return Scores(
         **{metric: float(measure(totals, metric, average).mean()) for metric in METRICS},
