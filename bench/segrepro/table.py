@@ -48,6 +48,12 @@ class Table:
         header, *rows = ([row[column] for column in columns] for row in [self.header, *self.rows])
         return Table(header, rows, self.labels, self.caption)
 
+    def without_empty_columns(self) -> "Table":
+        columns = range(len(self.header))
+        return self.select(
+            [each for each in columns if any(row[each] not in (None, "") for row in self.rows)]
+        )
+
     def text(self, borders: bool = True) -> str:
         """For a terminal, where nothing is escaped."""
         return self._tabulate("github" if borders else "simple", lambda cell: cell.text)

@@ -1,3 +1,4 @@
+import base64
 import os
 import re
 import shutil
@@ -196,9 +197,8 @@ def test_convergence_sums_stages_and_names_the_training_device(tmp_path):
     assert (done["measured"], done["device"], done["difference"]) == ("5.0", "A GPU", "")
     assert improving["measured"] == "not reached"
     assert "still improving" in improving["note"]
-    page = study.text("index.html")
-    assert re.findall(r"last score ([\d.]+)", page) == ["50.0", "60.0", "30.0"]
-    assert page.count("<svg") == page.count('text-anchor="end">60<') == 3
+    (picture,) = study.out.glob("*/curves.png")
+    assert base64.b64encode(picture.read_bytes()).decode() in study.text("index.html")
 
 
 def test_a_narrowed_report_keeps_the_other_papers(tmp_path):

@@ -11,8 +11,9 @@ from segrepro.errors import InputError
 from segrepro.outputs import Outputs
 from segrepro.profiling.rows import Row
 from segrepro.reporting.profile import tables as speed
-from segrepro.reporting.profile.accuracy import by_protocol, stored_scores
+from segrepro.reporting.profile.accuracy import stored_scores
 from segrepro.reporting.profile.curves import families, table
+from segrepro.reporting.profile.files import profile_files
 from segrepro.reporting.profile.tensorboard import write_events
 from segrepro.store.results import Binding
 from segrepro.workflows.curves import default_folder
@@ -137,12 +138,12 @@ def test_scores_are_never_mixed_across_protocols_or_with_work_that_was_not_timed
     scored("unprofiled", 100)
     speeds = {"latency_ms": 1, "forward_images_per_second": 1000, "size_mib": 3}
     rows = [row(run, run=run, batch_size=batch, **speeds) for run in "ab" for batch in (1, 2)]
-    groups = by_protocol(stored_scores(rows, study.store))
+    groups = stored_scores(rows, study.store)
     assert [[(each.row.model, each.miou) for each in group] for group in groups] == [
         [("a", 100), ("b", 0)],
         [("b", 100)],
     ]
-    speed.write_profile(rows, study.store, study.out)
+    Outputs(study.out).write(profile_files(rows, study.store))
     assert len(read_csv(study.out / "profile-accuracy.csv")) == 3
     assert (study.out / "profile-accuracy.png").exists()
 
@@ -153,7 +154,7 @@ def test_files_keep_names_as_text_and_say_what_broke(study):
         row("=a|$b", batch_size=8, status="out of memory at batch 8"),
     ]
     Outputs(study.out).write({"profile-accuracy.png": "of an earlier profile"})
-    speed.write_profile(rows, study.store, study.out)
+    Outputs(study.out).write(profile_files(rows, study.store))
     assert [Row(**each) for each in json.loads(study.text("profile.json"))] == rows
     first, _ = read_csv(study.out / "profile.csv")
     assert (first["model"], json.loads(first["samples"])) == ("'=a|$b", {"forward": [0.002]})

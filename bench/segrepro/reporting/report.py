@@ -17,7 +17,6 @@ from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.cells import Cell, Exhibit, cells_csv, fill
 from segrepro.reporting.paper.claims import Verdict, judge
-from segrepro.reporting.paper.curves import curves
 from segrepro.reporting.paper.exhibits import (
     annotated,
     archive_name,
@@ -32,13 +31,14 @@ from segrepro.reporting.paper.layout import lay_out
 from segrepro.reporting.paper.overview import PaperReport, opening, overview, remark
 from segrepro.reporting.paper.provenance import Provenance, total_seconds
 from segrepro.reporting.paper.tables import grids
+from segrepro.reporting.profile.curves import page_picture
 from segrepro.reporting.render.document import Fold, Heading, Node, Paragraph, Picture, markdown, notes
 from segrepro.reporting.render.folder import ReportFolder
 from segrepro.reporting.render.html import Part, page
 from segrepro.reporting.render.latex import latex
 from segrepro.reporting.server import archive
 
-_CURVES = "Held-out score (solid, left axis) and training loss (dashed, right axis) against training time."
+_CURVES = "curves.png"
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,7 @@ def guard_reports(outcomes: Outcomes, papers: Sequence[Paper], out: Path) -> Non
     names = ["README.md", "results.csv", "index.html"]
     for paper in _with_other_papers(papers, outcomes, ReportFolder(out)):
         names += ["claims.csv", "claims.png"] if paper.claims else []
+        names.append(f"{paper.name}/{_CURVES}")
         for name, (_, table) in paper.contents().items():
             suffixes = ("md", "csv", "png" if isinstance(table, Figure) else "tex")
             names += [f"{paper.name}/{name}.{suffix}" for suffix in suffixes]
@@ -154,8 +155,8 @@ def write_reports(outcomes: Outcomes, papers: Sequence[Paper], out: Path) -> Sum
             reproduces = any(exhibit.layout.reproduces for exhibit in report.exhibits)
             readme += [*described, *departures([(run.run, run) for run in runs], reproduces)]
             parts.append(Part(described))
-            if drawn := curves(runs):
-                parts.append(Part([Heading(3, "Training curves"), Paragraph(_CURVES)], curves=drawn))
+            if curves := page_picture(runs, f"{report.paper.name}/{_CURVES}", folder):
+                parts.append(Part([Heading(3, "Training curves"), curves]))
 
     summary = Summary(out, profile, exhibits, verdicts)
     folder.write("README.md", markdown(readme))

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from segrepro.errors import InputError
+from segrepro.outputs import Outputs
 from segrepro.progress import say
-from segrepro.reporting.profile.curves import Family, families, write_curves
+from segrepro.reporting.profile.curves import Family, families, points_csv, table
 from segrepro.reporting.profile.tensorboard import write_events
 from segrepro.store.runs import find_runs
 from segrepro.workflows.request import Request
@@ -16,13 +17,18 @@ def curves(
     names: Sequence[str], *, target: float | None, tensorboard: Path | None, out: Path | None, **options: Any
 ) -> list[Family]:
     """Write how fast stored runs converged. With no names, of every run."""
+    from segrepro.reporting.profile.plots import curves_plot
+
     request = Request.parse(**options)
     request.settings.require_among(frozenset())
     if target is not None and not 0 < target <= 100:
         raise InputError(f"--target {target:g} is not a percentage above 0.")
     found = families(request.store, names, request.chosen_profile)
     out = out or default_folder(request, [run.name for run in found], request.profile)
-    write_curves(found, target, out)
+    page = f"# Convergence\n\n{table(found, target)}\n\n![Score and loss against time](curves.png)\n"
+    Outputs(out).write(
+        {"curves.md": page, "curves.csv": points_csv(found), "curves.png": curves_plot(found, target)}
+    )
     say(f"Wrote curves.md, curves.csv and curves.png in {out}.")
     if tensorboard:
         write_events(found, tensorboard)

@@ -20,6 +20,7 @@ from segrepro.errors import InputError
 from segrepro.execution import provenance
 from segrepro.files import digest
 from segrepro.hardware import Hardware
+from segrepro.outputs import Outputs
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
 from segrepro.profiling.given import profile_given
 from segrepro.profiling.measure import Subject, profile_model
@@ -28,7 +29,7 @@ from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
 from segrepro.protocols import MAX_CLASSES, Modality, Segmenter
 from segrepro.readers.dataset import Dataset
-from segrepro.reporting.profile.tables import spare_baseline, write_profile
+from segrepro.reporting.profile.files import FILES, profile_files
 from segrepro.store.results import JobRecord
 from segrepro.store.run_result import RunResult
 from segrepro.workflows.models import Model, ModelOrRun, is_model, is_ready, resolve_model, untrained
@@ -65,8 +66,7 @@ def profile(
     """
     chosen = {name: options.pop(name) for name in Conditions.model_fields if name in options}
     conditions, request = validated(Conditions, chosen, "profile"), Request.parse(**options)
-    if out:
-        spare_baseline(conditions.baseline, Path(out))
+    outputs = Outputs(Path(out), FILES, inputs=[conditions.baseline]) if out else None
     if isinstance(dataset, str | PathLike):
         dataset = request.planner.dataset(request.catalog.dataset(fspath(dataset)))
         dataset.split(dataset.report_split)  # so that missing files stop this before any model is built
@@ -81,8 +81,8 @@ def profile(
     else:
         recipe = request.catalog.recipe("default", FULL_WIDTH)
         rows = profile_given(model, classes, modality, request.settings, recipe, dataset, timed)
-    if out:
-        write_profile(rows, request.store, Path(out))
+    if outputs:
+        outputs.write(profile_files(rows, request.store))
     return rows
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from segrepro.catalog.papers import Figure
-from segrepro.files import digest, file_digest
+from segrepro.files import file_digest
 from segrepro.metrics.scores import measure
 from segrepro.reporting.paper.cells import Block, Exhibit, Line, cells_csv
 from segrepro.reporting.paper.panels import Example, Gallery, Panel, Sheet, Surface
@@ -30,19 +30,14 @@ def write_figure(exhibit: Exhibit, figure: Figure, folder: ReportFolder) -> Pict
     gather = {"sweep": _surfaces, "bars": _bars, "gallery": _galleries, "proposals": _sheets}
     plotted = gather[figure.kind](exhibit)
     folder.write(f"{exhibit.path}.csv", plotted.csv)
-    png = None
-    if plotted.panels:
-        title = f"{exhibit.layout.heading} ({_remark(exhibit)})"
-        # The PNG carries a digest of its inputs, and of the code that drew it.
-        files = [*plotted.files, Path(__file__).with_name("plots.py")]
-        stamp = digest([title, plotted.csv, [file_digest(path) for path in files]])
-        png = folder.read(f"{exhibit.path}.png")
-        if png is None or stamp.encode() not in png:
-            from segrepro.reporting.paper.plots import draw
-
-            png = draw(title, plotted.panels, stamp)
-    folder.write(f"{exhibit.path}.png", png, private=bool(plotted.files))
-    return Picture(f"{exhibit.layout.name}.png", exhibit.layout.heading, png) if png else None
+    name, heading = f"{exhibit.path}.png", exhibit.layout.heading
+    if not plotted.panels:
+        folder.write(name, None)
+        return None
+    title = f"{heading} ({_remark(exhibit)})"
+    inputs = title, plotted.csv, [file_digest(path) for path in plotted.files]
+    png = folder.draw(name, inputs, "paper.plots:draw", title, plotted.panels, private=bool(plotted.files))
+    return Picture(f"{exhibit.layout.name}.png", heading, png)
 
 
 def _remark(exhibit: Exhibit) -> str:

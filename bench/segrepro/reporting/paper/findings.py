@@ -2,10 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import get_args
 
-from segrepro.files import digest, file_digest
 from segrepro.formatting import counted
 from segrepro.reporting.paper.claims import Finding, Verdict, shown_effect, shown_interval
 from segrepro.reporting.render.document import Fold, Heading, Node, Paragraph, Picture, notes
@@ -65,7 +63,7 @@ def verdicts_table(verdicts: Sequence[Verdict]) -> Table:
         for each in verdicts
     ]
     table = Table(["Claim", "Verdict", "Comparison", "Effect (95% interval)", "Paper", "Rests on"], rows, 6)
-    shown = table.select([column for column in range(6) if any(row[column] for row in rows)])
+    shown = table.without_empty_columns()
     return Table(shown.header, shown.rows, labels=len(shown.header))
 
 
@@ -86,18 +84,12 @@ def claims_csv(verdicts: Sequence[Verdict]) -> str:
 
 
 def _picture(verdicts: Sequence[Verdict], folder: ReportFolder) -> Picture | None:
-    """Redrawn only when its rows, or the code that draws them, have changed."""
-    drawn, png = [each for each in verdicts if each.shown.effect], None
-    if drawn:
-        rows = [each.record() | {"command": ""} for each in drawn]
-        stamp = digest([rows, file_digest(Path(__file__).with_name("claims_plot.py"))])
-        png = folder.read(PICTURE)
-        if png is None or stamp.encode() not in png:
-            from segrepro.reporting.paper.claims_plot import draw_claims
-
-            png = draw_claims(drawn, stamp)
-    folder.write(PICTURE, png)
-    return Picture(PICTURE, "Each claim's effect with its interval, beside the paper's", png) if png else None
+    if not (drawn := [each for each in verdicts if each.shown.effect]):
+        folder.write(PICTURE, None)
+        return None
+    rows = [each.record() | {"command": ""} for each in drawn]
+    png = folder.draw(PICTURE, rows, "paper.claims_plot:draw_claims", drawn)
+    return Picture(PICTURE, "Each claim's effect with its interval, beside the paper's", png)
 
 
 def _tally(titles: Mapping[str, str], verdicts: Sequence[Verdict]) -> Table:

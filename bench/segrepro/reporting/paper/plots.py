@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import SubFigure
 from matplotlib.patches import Patch
 from PIL import Image
 
@@ -16,9 +16,8 @@ from segrepro.readers.io.lookup import default_void
 from segrepro.readers.io.palette import palette
 from segrepro.reporting.paper.cells import Block
 from segrepro.reporting.paper.panels import Gallery, Panel, Sheet, Surface
-from segrepro.reporting.render.figure import as_png, class_label, styled
+from segrepro.reporting.render.figure import as_png, class_label, styled, titled
 
-STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _BLUE, _ORANGE, _PLANE = "#1f6fb4", "#d9730d", "#d4b300"
 _THUMBNAIL = 400
 _LEGEND_COLUMNS = 5
@@ -34,8 +33,7 @@ def draw(title: str, panels: Sequence[Panel], stamp: str) -> bytes:
         size, shape = (max(6.0, sum(widths)), heights[0]), {"ncols": len(panels)}
     else:
         size, shape = (max(widths), sum(heights)), {"nrows": len(panels), "height_ratios": heights}
-    figure = Figure((size[0], size[1] + 0.4), layout="constrained")
-    figure.suptitle(textwrap.fill(title, int(size[0] * 11)), fontweight="bold")
+    figure = titled(title, *size)
     for area, panel in zip(figure.subfigures(squeeze=False, **shape).flat, panels, strict=True):
         match panel:
             case Surface():

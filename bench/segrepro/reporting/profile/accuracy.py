@@ -22,8 +22,8 @@ class Score:
     high: float
 
 
-def stored_scores(rows: Sequence[Row], store: Store) -> list[Score]:
-    """Each run's latest score under each protocol, beside its row under the first conditions measured.
+def stored_scores(rows: Sequence[Row], store: Store) -> list[list[Score]]:
+    """For each protocol, each run's latest score, beside its row under the first conditions measured.
 
     A score that took more than the one forward pass that was timed, or was told the truth, is left out.
     """
@@ -31,7 +31,7 @@ def stored_scores(rows: Sequence[Row], store: Store) -> list[Score]:
     first = {row.run: row for row in timed if _conditions(row) == _conditions(timed[0])}
     if not first:
         return []
-    scores: dict[tuple[str, str], Score] = {}
+    scores: dict[str, dict[str | None, Score]] = {}
     for record in sorted(store.records(), key=lambda record: record.finished):
         row = first.get(record.identity.get("upstream", {}).get("weights"))
         if record.kind != "evaluate" or row is None:
@@ -42,42 +42,20 @@ def stored_scores(rows: Sequence[Row], store: Store) -> list[Score]:
             continue
         shared = protocol.model_copy(update={"options": {}})
         miou, bounds = summarise(counts, protocol.average).miou, interval(counts, "miou", protocol.average)
-        scores[shared.model_dump_json(), row.model] = Score(row, shared, miou, *bounds)
-    return sorted(scores.values(), key=lambda score: (str(score.protocol), rows.index(score.row)))
+        scores.setdefault(shared.model_dump_json(), {})[row.run] = Score(row, shared, miou, *bounds)
+    groups = ([group[run] for run in first if run in group] for group in scores.values())
+    return sorted(groups, key=lambda group: str(group[0].protocol))
 
 
-def by_protocol(scores: Sequence[Score]) -> list[list[Score]]:
-    groups: list[list[Score]] = []
-    for score in scores:
-        if group := next((each for each in groups if each[0].protocol.comparable(score.protocol)), None):
-            group.append(score)
-        else:
-            groups.append([score])
-    return groups
-
-
-def accuracy_csv(scores: Sequence[Score]) -> str:
-    header = [
-        "protocol",
-        "fingerprint",
-        "model",
-        "miou",
-        "low",
-        "high",
-        "forward_images_per_second",
-        "size_mib",
-    ]
-    return Table(
-        header,
-        (
-            [
-                *(score.protocol, score.protocol.fingerprint, score.row.model),
-                *(score.miou, score.low, score.high),
-                *(score.row.forward_images_per_second, score.row.size_mib),
-            ]
-            for score in scores
-        ),
-    ).csv()
+def accuracy_csv(groups: Sequence[Sequence[Score]]) -> str:
+    speeds = "forward_images_per_second", "size_mib"
+    lines = (
+        [each.protocol, each.protocol.fingerprint, each.row.model, each.miou, each.low, each.high]
+        + [getattr(each.row, name) for name in speeds]
+        for group in groups
+        for each in group
+    )
+    return Table(["protocol", "fingerprint", "model", "miou", "low", "high", *speeds], lines).csv()
 
 
 def _conditions(row: Row) -> tuple[object, ...]:

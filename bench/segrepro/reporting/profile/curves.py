@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from segrepro.errors import InputError, NotComparableError
 from segrepro.markup import escape_markdown
-from segrepro.outputs import Outputs
 from segrepro.progress import duration
 from segrepro.reporting.convergence import SHARE_OF_BEST, Convergence, best_score, convergence, in_turn
+from segrepro.reporting.render.document import Picture
+from segrepro.reporting.render.folder import ReportFolder
 from segrepro.store.results import Point
 from segrepro.store.run_result import RunResult, Stage
 from segrepro.store.runs import find_run, stored_runs
 from segrepro.store.store import Store
 from segrepro.table import Table
+
+_HEADER = "Run", "Data", "Seeds converged", "Mean time", "SD", "Range", "Trained for", "Best score", "Device"
 
 
 @dataclass(frozen=True)
@@ -120,66 +122,56 @@ def _family(run: RunResult) -> Family | None:
 def table(runs: Sequence[Family], target: float | None) -> str:
     goal = f"{SHARE_OF_BEST:.0%} of the run's best" if target is None else f"{target:g}"
     devices = {run.device for run in runs}
-    lines = []
-    for run in runs:
-        summary = run.summary(target)
-        seeds, spread = summary["seeds"], summary["seconds_sd"]
-        converged = sum(seed["state"] == "converged" for seed in seeds)
-        lines.append(
-            [
-                *(run.name, run.data, f"{converged} of {len(seeds)}"),
-                summary["state"] if summary["seconds"] is None else duration(summary["seconds"]),
-                None if spread is None else duration(spread),
-                None
-                if spread is None
-                else " to ".join(duration(summary[f"seconds_{end}"]) for end in ("low", "high")),
-                duration(fmean(seed["train_seconds"] for seed in seeds)),
-                f"{fmean(seed['best_score'] for seed in seeds):.2f}",
-                run.device if len(devices) > 1 else None,
-            ]
-        )
-    header = [
-        "Run",
-        "Data",
-        "Seeds converged",
-        "Mean time",
-        "SD",
-        "Range",
-        "Trained for",
-        "Best score",
-        "Device",
-    ]
-    used = [place for place in range(len(header)) if any(line[place] for line in lines)]
     where = f", on {runs[0].device}." if len(devices) == 1 else ". Times on different devices do not compare."
     caption = escape_markdown(f"Training time until the held-out score reaches {goal}{where}")
-    rows = ([line[place] for place in used] for line in lines)
-    return f"{caption}\n\n{Table([header[place] for place in used], rows, labels=2).markdown()}"
+    rows = ([*_cells(run.summary(target)), run.device if len(devices) > 1 else None] for run in runs)
+    return f"{caption}\n\n{Table(_HEADER, rows, labels=2).without_empty_columns().markdown()}"
 
 
-def write_curves(runs: Sequence[Family], target: float | None, out: Path) -> None:
-    from segrepro.reporting.profile.plots import curves_plot
+def _cells(summary: dict[str, Any]) -> list[str | None]:
+    seeds, spread = summary["seeds"], summary["seconds_sd"]
+    return [
+        summary["run"],
+        summary["data"],
+        f"{sum(seed['state'] == 'converged' for seed in seeds)} of {len(seeds)}",
+        summary["state"] if summary["seconds"] is None else duration(summary["seconds"]),
+        None if spread is None else duration(spread),
+        None
+        if spread is None
+        else f"{duration(summary['seconds_low'])} to {duration(summary['seconds_high'])}",
+        duration(fmean(seed["train_seconds"] for seed in seeds)),
+        f"{fmean(seed['best_score'] for seed in seeds):.2f}",
+    ]
 
+
+def points_csv(runs: Sequence[Family]) -> str:
     points = (
-        [
+        (
             run.name,
             run.data,
             run.device,
             seed.number,
-            point.step,
-            seed.start + point.train_seconds,
-            point.loss,
-            point.score,
-        ]
+            at.step,
+            seed.start + at.train_seconds,
+            at.loss,
+            at.score,
+        )
         for run in runs
         for seed in run.seeds
-        for point in seed.curve
+        for at in seed.curve
     )
-    header = ["run", "data", "device", "seed", "step", "train_seconds", "loss", "score"]
-    page = f"# Convergence\n\n{table(runs, target)}\n\n![Score against time](curves.png)\n"
-    Outputs(out).write(
-        {
-            "curves.csv": Table(header, points).csv(),
-            "curves.png": curves_plot(runs, target),
-            "curves.md": page,
-        }
-    )
+    return Table(("run", "data", "device", "seed", "step", "train_seconds", "loss", "score"), points).csv()
+
+
+def page_picture(runs: Sequence[RunResult], name: str, folder: ReportFolder) -> Picture | None:
+    """For a report's page: each stage of training once, though several runs may share it."""
+    stages = {seeds[0].record.key: seeds for run in runs for seeds in zip(*run.stages, strict=False)}
+    drawn = [
+        Family(seeds[0].record.label.partition(" on ")[0], tuple(Seed((stage,)) for stage in seeds))
+        for seeds in stages.values()
+        if all(stage.training.curve for stage in seeds)
+    ]
+    if not drawn:
+        return None
+    png = folder.draw(name, points_csv(drawn), "profile.plots:curves_plot", drawn, None, private=True)
+    return Picture(name, "Held-out score and training loss against training time", png)

@@ -1,24 +1,21 @@
 """Draws speed, size and convergence. matplotlib is slow to import, so this module loads only to draw."""
 
-import io
-import textwrap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import cycle, product
+from typing import Any
 
-from matplotlib import colormaps, style
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from segrepro.profiling.rows import OK, Row
 from segrepro.reporting.convergence import convergence
-from segrepro.reporting.paper.plots import STYLE
-from segrepro.reporting.profile.accuracy import Score, by_protocol
+from segrepro.reporting.profile.accuracy import Score
 from segrepro.reporting.profile.curves import Family
 from segrepro.reporting.profile.tables import figure, label, setting
+from segrepro.reporting.render.figure import as_png, styled, titled
 
 _COLOURS = [colormaps["tab10"](number) for number in range(10)]
 _THROUGHPUTS = {
@@ -27,38 +24,26 @@ _THROUGHPUTS = {
     "train_images_per_second": ("Training", "s", _COLOURS[1]),
 }
 _BARS = {"size_mib": "Parameters, MiB", "gflops": "GFLOPs an image", "forward_peak_mib": "Forward peak, MiB"}
-_TALLEST_INCHES = 200
 
 
-@contextmanager
-def _drawing(title: str, width: float, height: float, png: io.BytesIO) -> Iterator[Figure]:
-    with style.context(["default", STYLE]):
-        page = Figure((width, min(height + 0.5, _TALLEST_INCHES)), layout="constrained")
-        page.suptitle(
-            "\n".join(textwrap.fill(line, int(width * 10.5)) for line in title.splitlines()),
-            fontweight="bold",
-        )
-        yield page
-        page.savefig(png, format="png", dpi=110, metadata={"Software": None})
-
-
+@styled
 def profile_plot(rows: Sequence[Row]) -> bytes:
     bars = {key: title for key, title in _BARS.items() if any(getattr(row, key) for row in rows)}
     timed = any(row.batch_size for row in rows) or not bars
-    widths, png = [4.0] * timed + [2.0] * len(bars), io.BytesIO()
-    with _drawing(setting(rows).rstrip("."), max(7, 2.5 + sum(widths)), 1.2 + 0.27 * len(rows), png) as page:
-        panels = page.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[0]
-        panels[0].set_yticks(range(len(rows)), [label(row, rows) for row in rows])
-        panels[0].set_ylim(len(rows) - 0.5, -0.5)
-        if timed:
-            _throughputs(panels[0], rows)
-        for axes, (key, title) in zip(panels[timed:], bars.items(), strict=True):
-            values = [getattr(row, key) for row in rows]
-            drawn = axes.barh(range(len(rows)), [value or 0 for value in values], color="#9db7cf", height=0.7)
-            axes.bar_label(drawn, [figure(value) or "" for value in values], padding=2, fontsize=8)
-            axes.margins(x=0.25)
-            axes.set_xlabel(title)
-    return png.getvalue()
+    widths = [4.0] * timed + [2.0] * len(bars)
+    page = titled(setting(rows).rstrip("."), max(7, 2.5 + sum(widths)), 1.3 + 0.27 * len(rows))
+    panels = page.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[0]
+    panels[0].set_yticks(range(len(rows)), [label(row, rows) for row in rows])
+    panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    if timed:
+        _throughputs(panels[0], rows)
+    for axes, (key, title) in zip(panels[timed:], bars.items(), strict=True):
+        values = [getattr(row, key) for row in rows]
+        drawn = axes.barh(range(len(rows)), [value or 0 for value in values], color="#9db7cf", height=0.7)
+        axes.bar_label(drawn, [figure(value) or "" for value in values], padding=2, fontsize=8)
+        axes.margins(x=0.25)
+        axes.set_xlabel(title)
+    return as_png(page)
 
 
 def _throughputs(axes: Axes, rows: Sequence[Row]) -> None:
@@ -73,82 +58,70 @@ def _throughputs(axes: Axes, rows: Sequence[Row]) -> None:
     axes.set_xlabel("Images a second")
     axes.grid(color="#e8e8e8")
     if axes.lines:
-        axes.set_xscale("log")
-        _plain_ticks(axes.xaxis)
+        _scale_x(axes)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, columnspacing=1)
 
 
-def accuracy_plot(scores: Sequence[Score]) -> bytes:
+@styled
+def accuracy_plot(groups: Sequence[Sequence[Score]]) -> bytes:
     """A pair of panels for each protocol, so that no axis holds scores that do not compare."""
-    groups, png = by_protocol(scores), io.BytesIO()
-    title = f"Accuracy against speed and size\n{setting([score.row for score in scores])}"
-    heights = [max(3.2, 0.6 + 0.2 * len(group)) for group in groups]
-    with _drawing(title.rstrip("."), 11, sum(heights), png) as page:
-        areas = page.subfigures(len(groups), squeeze=False, height_ratios=heights).flat
-        for area, group in zip(areas, groups, strict=True):
-            area.suptitle(str(group[0].protocol))
-            speed, size = area.subplots(1, 2, sharey=True)
-            for score, (marker, colour) in zip(group, cycle(product("osD^v", _COLOURS)), strict=False):
-                row = score.row
-                for axes, x in ((speed, row.forward_images_per_second), (size, row.size_mib)):
-                    axes.plot([x, x], [score.low, score.high], color=colour, linewidth=1, alpha=0.6)
-                    axes.plot([x], [score.miou], marker, color=colour)
-            speed.set(xlabel="Images a second, forward only", ylabel="mIU, with its 95% interval")
-            size.set_xlabel("Parameters, MiB")
-            for axes in (speed, size):
-                axes.set_xscale("log")
-                _plain_ticks(axes.xaxis)
-            _legend(size, size.lines[1::2], [score.row.model for score in group])
-    return png.getvalue()
+    title = f"Accuracy against speed and size\n{setting([score.row for group in groups for score in group])}"
+    page, areas = _stacked(title.rstrip("."), [len(group) for group in groups])
+    for area, group in zip(areas, groups, strict=True):
+        area.suptitle(str(group[0].protocol))
+        speed, size = area.subplots(1, 2, sharey=True)
+        for score, (marker, colour) in zip(group, cycle(product("osD^v", _COLOURS)), strict=False):
+            for axes, x in ((speed, score.row.forward_images_per_second), (size, score.row.size_mib)):
+                axes.plot([x, x], [score.low, score.high], color=colour, linewidth=1, alpha=0.6)
+                axes.plot([x], [score.miou], marker, color=colour)
+        speed.set(xlabel="Images a second, forward only", ylabel="mIU, with its 95% interval")
+        size.set_xlabel("Parameters, MiB")
+        _scale_x(speed)
+        _scale_x(size)
+        _legend(size, size.lines[1::2], [score.row.model for score in group])
+    return as_png(page)
 
 
-def curves_plot(runs: Sequence[Family], target: float | None) -> bytes:
-    """A panel for each dataset and device. A run's seeds share its colour."""
+@styled
+def curves_plot(runs: Sequence[Family], target: float | None, stamp: str | None = None) -> bytes:
+    """A pair of panels for each dataset and device. A run's seeds share its colour."""
     groups: dict[str, list[Family]] = {}
     for run in runs:
         groups.setdefault(f"{run.data}, on {run.device}", []).append(run)
-    heights, png = [max(3.4, 0.6 + 0.2 * len(group)) for group in groups.values()], io.BytesIO()
-    with _drawing(
-        "Held-out score against training time. A ring marks convergence", 10, sum(heights), png
-    ) as page:
-        panels = page.subplots(len(groups), squeeze=False, height_ratios=heights).flat
-        for axes, (title, group) in zip(panels, groups.items(), strict=True):
-            end = max(seed.start + seed.curve[-1].train_seconds for run in group for seed in run.seeds)
-            unit, length = (
-                ("hours", 3600) if end >= 5400 else ("minutes", 60) if end >= 180 else ("seconds", 1)
-            )
-            looks = cycle(product(("-", "--", ":", "-."), _COLOURS))
-            lines = [
-                _seeds(axes, run, target, length, *look) for run, look in zip(group, looks, strict=False)
-            ]
-            if target is not None:
-                axes.axhline(target, color="grey", linewidth=0.8)
-            axes.set(
-                xlabel=f"Training {unit}",
-                ylabel="mIU, or a proposer's recall",
-                xlim=(0, None),
-                ylim=(0, None),
-            )
-            axes.set_title(textwrap.fill(title, 90), fontsize=9)
-            _legend(axes, lines, [run.name for run in group])
-    return png.getvalue()
+    title = "Held-out score and loss against training time. A ring marks convergence"
+    page, areas = _stacked(title, [len(group) for group in groups.values()])
+    for area, (where, group) in zip(areas, groups.items(), strict=True):
+        area.suptitle(where)
+        scores, losses = area.subplots(1, 2, sharex=True)
+        end = max(seed.start + seed.curve[-1].train_seconds for run in group for seed in run.seeds)
+        unit, length = ("hours", 3600) if end >= 5400 else ("minutes", 60) if end >= 180 else ("seconds", 1)
+        lines = []
+        for run, (dashes, colour) in zip(
+            group, cycle(product(("-", "--", ":", "-."), _COLOURS)), strict=False
+        ):
+            look = {"marker": ".", "linestyle": dashes, "color": colour, "linewidth": 1.2}
+            for seed in run.seeds:
+                times = [(seed.start + point.train_seconds) / length for point in seed.curve]
+                scores.plot(times, [point.score for point in seed.curve], **look)
+                losses.plot(times, [point.loss for point in seed.curve], **look)
+                reached = convergence(seed.stages[-1].training, target).seconds
+                for time, point in zip(times, seed.curve, strict=True):
+                    if point.train_seconds == reached and seed.convergence(target).state == "converged":
+                        scores.plot(time, point.score, "o", color=colour, fillstyle="none", markersize=10)
+            lines.append(losses.lines[-1])
+        if target is not None:
+            scores.axhline(target, color="grey", linewidth=0.8)
+        for axes, name in ((scores, "mIU, or a proposer's recall"), (losses, "Training loss")):
+            axes.set(xlabel=f"Training {unit}", ylabel=name, xlim=(0, None), ylim=(0, None))
+        _legend(losses, lines, [run.name for run in group])
+    return as_png(page, stamp)
 
 
-def _seeds(
-    axes: Axes, run: Family, target: float | None, unit: float, dashes: str, colour: tuple[float, ...]
-) -> Line2D:
-    for seed in run.seeds:
-        scored = {point.train_seconds: point.score for point in seed.curve if point.score is not None}
-        times = [(seed.start + seconds) / unit for seconds in scored]
-        (line,) = axes.plot(
-            times, list(scored.values()), marker=".", linestyle=dashes, color=colour, linewidth=1.2
-        )
-        seconds = convergence(seed.stages[-1].training, target).seconds
-        if seconds is not None and seed.convergence(target).state == "converged":
-            axes.plot(
-                (seed.start + seconds) / unit, scored[seconds], "o", color=colour, fillstyle="none", ms=10
-            )
-    return line
+def _stacked(title: str, legend_lines: Sequence[int]) -> tuple[Figure, Any]:
+    """A figure, and its areas from top to bottom, each tall enough for its legend."""
+    heights = [max(3.3, 0.8 + 0.2 * count) for count in legend_lines]
+    page = titled(title, 11, sum(heights))
+    return page, page.subfigures(len(heights), squeeze=False, height_ratios=heights).flat
 
 
 def _legend(axes: Axes, lines: Sequence[Line2D], names: Sequence[str]) -> None:
@@ -160,11 +133,13 @@ def _legend(axes: Axes, lines: Sequence[Line2D], names: Sequence[str]) -> None:
         text.set_text(name)
 
 
-def _plain_ticks(axis: Axis) -> None:
-    low, high = axis.get_view_interval()
+def _scale_x(axes: Axes) -> None:
+    """Logarithmic, with plain numbers, unless the values span less than a factor of ten."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
     if high / low >= 10:
-        axis.set_major_locator(LogLocator(subs=(1,) if high / low > 300 else (1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high / low > 300 else (1, 2, 5)))
     else:
-        axis.axes.set_xscale("linear")
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+        axes.set_xscale("linear")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())

@@ -2,16 +2,10 @@
 
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from segrepro.errors import InputError
 from segrepro.markup import escape_markdown
-from segrepro.outputs import Outputs
 from segrepro.profiling.rows import FLOPS_UNIT, OK, Row
-from segrepro.reporting.profile.accuracy import Score, accuracy_csv, stored_scores
 from segrepro.reporting.wording import grouped
-from segrepro.store.portable import without_paths
-from segrepro.store.store import Store
 from segrepro.table import Table
 
 _FEW_SAMPLES = 20
@@ -19,12 +13,12 @@ _FEW_SAMPLES = 20
 Column = tuple[str, Callable[[Row], object]]
 
 
-def figure(value: float | None, scale: float = 1.0) -> str | None:
+def figure(value: float | None) -> str | None:
     """Three significant digits, or every whole one, and never an exponent."""
     if value is None:
         return None
-    rounded = f"{value * scale:.2e}"
-    return f"{value * scale:.{max(0, 2 - int(rounded.partition('e')[2]))}f}"
+    rounded = f"{value:.2e}"
+    return f"{value:.{max(0, 2 - int(rounded.partition('e')[2]))}f}"
 
 
 _CONDITIONS: list[Column] = [
@@ -65,51 +59,22 @@ def as_json(rows: Sequence[Row]) -> list[dict[str, object]]:
     return [row.model_dump(mode="json") for row in rows]
 
 
-def spare_baseline(baseline: Path | None, out: Path) -> None:
-    if baseline and baseline.resolve() in {
-        (out / name).resolve() for name in ("profile.json", "profile.csv")
-    }:
-        raise InputError(
-            f"This profile would overwrite its baseline, {baseline}. Copy that out of {out} first."
-        )
+def profile_csv(rows: Sequence[Row]) -> str:
+    def cell(value: object) -> object:
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
-
-def write_profile(rows: Sequence[Row], store: Store, out: Path) -> None:
-    from segrepro.reporting.profile import plots as speed_plots
-
-    rows = [row.model_copy(update={"status": without_paths(row.status)}) for row in rows]
-    records, scores = as_json(rows), stored_scores(rows, store)
-    cells = (
-        [
-            json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
-            for value in each.values()
-        ]
-        for each in records
-    )
-    Outputs(out).write(
-        {
-            "profile.json": "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n",
-            "profile.csv": Table(Row.model_fields, cells).csv(),
-            "profile.md": _page(rows, scores),
-            "profile.png": speed_plots.profile_plot(rows),
-            "profile-accuracy.csv": accuracy_csv(scores) if scores else None,
-            "profile-accuracy.png": speed_plots.accuracy_plot(scores) if scores else None,
-        }
-    )
+    return Table(Row.model_fields, (map(cell, each.values()) for each in as_json(rows))).csv()
 
 
 def tables(rows: Sequence[Row]) -> str:
     """Markdown. A condition that every row shares is said once, and not given a column."""
     models = list({row.model: row for row in rows}.values())
     about: list[Column] = [("Classes", lambda row: row.classes), ("Weights", _weights), *_SIZE]
-    varied = [
-        (title, value) for title, value in _CONDITIONS if len({value(row) for row in rows} - {None}) > 1
-    ]
     stages = dict.fromkeys(stage for row in rows for stage in row.stage_ms)
     sections = _SECTIONS | {"Forward pass by stage, median ms": [_stage_column(stage) for stage in stages]}
     parts = [setting(rows), "## Size", _table(models, [], about) or "No model was built."]
     for title, columns in sections.items():
-        if table := _table(rows, varied, columns):
+        if table := _table(rows, _varied(rows), columns):
             parts += [f"## {title}", table]
     if notes := grouped(((label(row, rows), _note(row)) for row in rows), "All"):
         lines = (escape_markdown(f"{who}: {' '.join(what)}") for who, what in notes)
@@ -134,15 +99,15 @@ def setting(rows: Sequence[Row]) -> str:
 
 def label(row: Row, rows: Sequence[Row]) -> str:
     """The model, and the conditions that tell this row from its others."""
-    own = [
-        f"batch {value(row)}" if title == "Batch" else str(value(row))
-        for title, value in _CONDITIONS
-        if value(row) and len({value(each) for each in rows} - {None}) > 1
-    ]
+    own = [f"{'batch ' * (title == 'Batch')}{value(row)}" for title, value in _varied(rows) if value(row)]
     return f"{row.model} ({', '.join(own)})" if own else row.model
 
 
-def _page(rows: Sequence[Row], scores: Sequence[Score]) -> str:
+def _varied(rows: Sequence[Row]) -> list[Column]:
+    return [(title, value) for title, value in _CONDITIONS if len({value(row) for row in rows} - {None}) > 1]
+
+
+def page(rows: Sequence[Row], with_accuracy: bool) -> str:
     reading = ["MiB under Size is of the parameters in float32."]
     if timed := [row for row in rows if row.samples]:
         peaks = {row.precision: figure(row.matmul_peak_gflops) for row in timed if row.matmul_peak_gflops}
@@ -161,7 +126,7 @@ def _page(rows: Sequence[Row], scores: Sequence[Score]) -> str:
             ),
         ]
     parts = ["# Profile", tables(rows), "![Speed and size of each model](profile.png)"]
-    if scores:
+    if with_accuracy:
         parts.append("![Accuracy against speed and size](profile-accuracy.png)")
     parts += ["## How to read this", "\n".join(f"- {escape_markdown(line)}" for line in reading)]
     return "\n\n".join(parts) + "\n"
@@ -169,18 +134,16 @@ def _page(rows: Sequence[Row], scores: Sequence[Score]) -> str:
 
 def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column]) -> str:
     """Without the rows and columns that would be empty. A row that broke off stays, to say so."""
-    columns = [(title, value) for title, value in columns if any(value(row) is not None for row in rows)]
-    if not columns:
-        return ""
-    shown = [row for row in rows if any(value(row) is not None for _, value in columns)]
-    if any(title == "Images/s" for title, _ in columns):
-        broken = [row for row in rows if row not in shown and row.status != OK]
-        shown = [row for row in rows if row in shown or row in broken]
-        columns += [("Status", lambda row: _brief(row) if row in broken else None)] if broken else []
+    measured = [row for row in rows if any(value(row) is not None for _, value in columns)]
+    is_speed = any(title == "Images/s" for title, _ in columns)
     every = [("Model", lambda row: row.model), *conditions, *columns]
-    return Table(
-        [title for title, _ in every], ([value(row) for _, value in every] for row in shown)
-    ).markdown()
+    lines = (
+        [*(value(row) for _, value in every), None if row in measured else row.status.partition(":")[0]]
+        for row in rows
+        if row in measured or (is_speed and row.status != OK)
+    )
+    table = Table([*(title for title, _ in every), "Status"], lines)
+    return table.without_empty_columns().markdown() if measured else ""
 
 
 def _stage_column(stage: str) -> Column:
@@ -193,10 +156,6 @@ def _weights(row: Row) -> str | None:
 
 def _percent(share: float | None) -> str | None:
     return None if share is None else f"{100 * share:.1f}"
-
-
-def _brief(row: Row) -> str:
-    return row.status.partition(":")[0]
 
 
 def _note(row: Row) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 
 from anyascii import anyascii
 from matplotlib import font_manager, style
@@ -14,6 +15,7 @@ _WIDE_FONTS = (
 )
 _FONTS = ["DejaVu Sans", *sorted(set(_WIDE_FONTS) & set(font_manager.get_font_names()))]
 _LONGEST_NAME = 22
+_TALLEST_INCHES = 200
 
 styled = style.context(
     [
@@ -23,6 +25,14 @@ styled = style.context(
     ]
 )
 """Decorates a function that draws."""
+
+
+def titled(title: str, width: float, height: float) -> Figure:
+    """An empty figure. `height` is in inches, and leaves out the title."""
+    figure = Figure((width, min(height + 0.4, _TALLEST_INCHES)), layout="constrained")
+    lines = (textwrap.fill(line, int(width * 11)) for line in title.splitlines())
+    figure.suptitle("\n".join(lines), fontweight="bold")
+    return figure
 
 
 def as_png(figure: Figure, stamp: str | None = None) -> bytes:

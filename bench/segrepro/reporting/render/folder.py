@@ -4,14 +4,17 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from segrepro.files import read_text
+from segrepro.files import digest, file_digest, read_text
 from segrepro.outputs import LOCAL_LEDGER, Outputs, read_ledger
 
 MEMORY = ".cache.json"
 NOTES = "NOTES.txt"
+
+_REPORTING = Path(__file__).parents[1]
 
 
 class ReportFolder:
@@ -38,6 +41,19 @@ class ReportFolder:
         self._files[name] = content
         if private and content is not None:
             self._outputs.private.add(name)
+
+    def draw(self, name: str, inputs: object, painter: str, *arguments: Any, private: bool = False) -> bytes:
+        """Write a PNG, which `painter` ("module:function") draws from `arguments` and a stamp.
+
+        The stamp digests `inputs` and that module, so an unchanged picture never imports matplotlib.
+        """
+        module, _, function = painter.partition(":")
+        stamp = digest([inputs, file_digest(_REPORTING / f"{module.replace('.', '/')}.py")])
+        png = self.read(name)
+        if png is None or stamp.encode() not in png:
+            png = getattr(import_module(f"segrepro.reporting.{module}"), function)(*arguments, stamp)
+        self.write(name, png, private=private)
+        return png
 
     def recall(self, key: str) -> Any:
         """What the previous report kept under `key`, or None."""

@@ -7,7 +7,6 @@ from importlib import resources
 
 from jinja2 import Environment, StrictUndefined
 
-from segrepro.reporting.paper.curves import HEIGHT, WIDTH, Curve
 from segrepro.reporting.render.document import Node
 from segrepro.reporting.wording import CHANGED_SETTINGS, DEPARTURES
 
@@ -18,7 +17,6 @@ _FOLDED = ("Not measured", DEPARTURES, CHANGED_SETTINGS, "Protocol", "Hardware a
 class Part:
     nodes: Sequence[Node]
     anchor: str = ""
-    curves: Sequence[Curve] = ()
     in_menu: bool = False
     """The top of the page links to it, by its first heading."""
 
@@ -30,4 +28,4 @@ def page(title: str, parts: Sequence[Part]) -> str:
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["kind"] = lambda node: type(node).__name__
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(title=title, parts=parts, folded=_FOLDED, width=WIDTH, height=HEIGHT)
+    return template.render(title=title, parts=parts, folded=_FOLDED)
