@@ -3,7 +3,7 @@ import shlex
 import numpy as np
 import pytest
 
-from handmade_store import Study, counts, read_csv, sweep_arrays
+from handmade_store import Study, counts, read_csv, sweep_arrays, training
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.targets import select
 from segrepro.errors import InputError
@@ -328,3 +328,43 @@ def test_published_effects_are_the_differences_of_the_printed_rows():
     assert holistic["The learned filter raises FCN+'s mIU on NYUDv2."] == pytest.approx([38.76 - 37.19])
     assert oaseg["A dense CRF raises OA-Seg's mIoU."] == pytest.approx([70.3 - 69.6])
     assert oaseg["OA-Seg converges in about half the time of DeconvNet."] == pytest.approx([168 - 1.8 * 77])
+
+
+@pytest.mark.parametrize(
+    ("slow", "fields", "finding", "evidence"),
+    [
+        ((1, 2, 3, 4, 40, 40, 40), {}, "supported", "5 against 2"),
+        ((1, 40, 2, 3, 4, 5, 6), {}, "supported", "not reached against 2"),
+        ((1, 40, 40, 40), {}, "inconclusive", "includes 0"),
+        ((1, 2, 3, 4, 40, 40, 40), {"recipe": {"schedule": "linear"}}, "inconclusive", "not constant"),
+        ((1, 2, 3, 4, 40, 40, 40), {"device": "A GPU"}, "not tested", "hardware"),
+    ],
+)
+def test_times_to_a_fixed_target_are_compared_to_within_a_check(tmp_path, slow, fields, finding, evidence):
+    study = Study(tmp_path, TABLE + 'higher = "a"\nlower = "b"\nmetric = "hours@mIU=30"')
+    study.bind("a", *[shifted(0)] * 3, trainings=[[study.trained(*slow, **fields)] for _ in range(3)])
+    study.bind("b", *[shifted(0)] * 3, trainings=[[study.trained(10, 45, 50, 60)] for _ in range(3)])
+    assert verdict(study).finding == finding
+    assert evidence in verdict(study).evidence
+
+
+def test_a_target_that_the_runs_set_decides_nothing(tmp_path):
+    study = Study(tmp_path, TABLE + 'higher = "a"\nlower = "b"\nmetric = "convergence_hours"')
+    study.bind("a", *[shifted(0)] * 3, trainings=[[study.trained(1, 2, 3, 40, 40)] for _ in range(3)])
+    study.bind("b", *[shifted(0)] * 3, trainings=[[study.trained(9, 9, 9, 9, 9)] for _ in range(3)])
+    assert verdict(study).finding == "inconclusive"
+    assert "fix one beforehand" in verdict(study).evidence
+
+
+def test_the_mean_over_common_classes_leaves_out_those_with_few_training_images(tmp_path):
+    study = Study(
+        tmp_path, '[tables.1]\ncolumns = ["mIU", "mIU_common_classes"]\nrows = [{label="A", run="a"}]'
+    )
+    scored = counts(60, 60)
+    scored[:, 0, 1] = 0
+    trained = study.job("train", training(1).model_dump() | {"class_images": [20, 19, 50]})
+    study.bind("a", scored, trainings=[[trained]])
+    cells = study.cells()
+    assert [float(cells["A", name]["measured"]) for name in ("mIU", "mIU_common_classes")] == pytest.approx(
+        [300 / 14, 300 / 7]
+    )

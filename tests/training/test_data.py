@@ -160,3 +160,17 @@ def test_images_are_decoded_once_unless_the_cache_was_cut_short(split, tmp_path,
     first.path.write_bytes(first.path.read_bytes()[:-1])
     np.testing.assert_array_equal(Decoded(split, tmp_path, objects=False).rows(9, 0, 12), expected)
     assert sorted(reads) == list(range(10))
+
+
+def test_class_weights_can_be_counted_on_the_samples_that_are_drawn(decoded):
+    fields = {"regions": "objects", "resize": (8, 8), "region_margin": 1.3, "batch_size": 50}
+    drawn = list(
+        batches(decoded, range(5), class_weight_power=1, class_weights_on="samples", **fields).stream(
+            range(10)
+        )
+    )
+    labels = np.concatenate([batch.labels[batch.labels != VOID] for batch in drawn])
+    mass = np.bincount(labels) * drawn[0].class_weights.numpy()
+    np.testing.assert_allclose(mass, len(labels) / 3, rtol=1e-5)
+    (on_images,) = batches(decoded, range(5), class_weight_power=1, **fields).stream(range(1))
+    assert on_images.class_weights[1] > 2 * drawn[0].class_weights[1]

@@ -181,6 +181,7 @@ class Recipe(Definition):
 
     rare_class_share: Share = 0.0
     class_weight_power: NonNegativeFloat = 0.0
+    class_weights_on: Literal["images", "samples"] = "images"
     freeze_norm: bool = False
     norm_batches: NonNegativeInt = 0
     weight_average: Share = 0.0

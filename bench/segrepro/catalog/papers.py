@@ -19,6 +19,7 @@ MEASURES = {
     "fwIU": "fwiou",
     "fwIoU": "fwiou",
     "mIU_all_classes": "miou_all",
+    "mIU_common_classes": "miou_common",
     "boundary_mIU": "boundary",
     "precision": "precision",
     "recall": "recall",
@@ -40,6 +41,7 @@ CLAIMS = "claims"
 
 _MEASURES_WITH_A_NUMBER = {
     r"recall@([1-9]\d*)": "proposal_recall",
+    r"matchable_recall@([1-9]\d*)": "matchable_recall",
     r"mio?u@recall=(0?\.\d+)": "at_recall",
     r"mio?u@precision=(0?\.\d+)": "at_precision",
     **{rf"{unit}@mio?u=(\d\d?(?:\.\d+)?)": unit for unit in TARGET_MEASURES},
@@ -351,6 +353,14 @@ class Paper(Definition):
         shown = {name: table.needs() for name, (_, table) in self.contents().items()}
         return shown | ({CLAIMS: self._claims_needs()} if self.claims else {})
 
+    def controls(self, name: str) -> dict[str, str]:
+        """The control of a run, and those of the runs that it takes its parts or proposals from."""
+        run = self.runs[name]
+        stages = [name, run.proposals or "", *run.parts.values()]
+        return {
+            each: control for each in stages if each in self.runs and (control := self.runs[each].control)
+        }
+
     def _measured_sides(self) -> Iterator[tuple[bool, Side, Measure]]:
         """Each side that is a run, after whether training sets it apart from the other side."""
         for claim in self.claims:
@@ -366,8 +376,8 @@ class Paper(Definition):
             run, scorer = str(side.run), measure.scorer(side.scorer)
             needs.append(Need(run, run, scorer))
             if checked and scorer != "size":
-                if control := self.runs[run].control:
-                    needs.append(Need(run, control))
+                for stage, control in self.controls(run).items():
+                    needs += [Need(run, stage), Need(run, control)]
                 if trained_apart and measure.kind not in TIME_MEASURES:
                     needs.append(Need(run, doubled(run), scorer))
         return list(dict.fromkeys(needs))

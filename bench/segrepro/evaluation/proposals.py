@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
+from segrepro.adapters.boxes import TrueBoxes
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
 from segrepro.evaluation.batches import stacked_features
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
-from segrepro.metrics.recall import MIN_IOU, box_iou, count_found
+from segrepro.metrics.recall import MIN_IOU, best_anchor_iou, box_iou, count_found
+from segrepro.networks import rpn
 from segrepro.progress import track
 from segrepro.protocols import Proposer
 from segrepro.readers.dataset import Split
@@ -31,6 +33,9 @@ def propose_split(
     proposer: Proposer, split: Split, hardware: Hardware, features: FeatureCache | None = None
 ) -> list[np.ndarray]:
     """Each image's (proposals, 4) float32 boxes, best first. A torch model is left in evaluation mode."""
+    if isinstance(proposer, TrueBoxes):
+        objects = (split.objects(index)[1] for index in range(len(split)))
+        return [boxes[np.argsort(-np.prod(boxes[:, 2:] - boxes[:, :2], axis=1))] for boxes in objects]
     hardware.place(proposer)
     if isinstance(proposer, torch.nn.Module):
         proposer.eval()
@@ -48,7 +53,7 @@ def propose_split(
 def evaluate_proposals(
     proposals: Sequence[np.ndarray], split: Split, options: EvaluationOptions, *, folder: Path | None = None
 ) -> Evaluation:
-    """Count the objects that each image's top 1..n proposals find.
+    """Count the objects that each image's top 1..n proposals find, and likewise the matchable ones.
 
     With `folder`, draws a few evenly spaced images as `gallery/<n>-proposals.png`, for the nth id.
     """
@@ -63,17 +68,26 @@ def evaluate_proposals(
             f"{len(split)}. Make them on the same split."
         )
     most = max([1, *map(len, proposals)])
-    found, totals = np.zeros((len(split), most), np.int64), np.zeros(len(split), np.int64)
+    found, totals = np.zeros((2, len(split), most), np.int64), np.zeros((2, len(split)), np.int64)
     shown = evenly_spaced(len(split), GALLERY_IMAGES)
     for index, boxes in enumerate(track(proposals, "Scoring proposals", len(split))):
-        _, objects = split.objects(index)
-        found[index], totals[index] = count_found(boxes, objects, most), len(objects)
+        instances, objects = split.objects(index)
+        for kind, counted in enumerate([objects, _matchable(objects, instances.shape)]):
+            found[kind, index], totals[kind, index] = count_found(boxes, counted, most), len(counted)
         if folder is not None and index in shown:
             with replacing(folder / "gallery" / f"{index}-proposals.png") as draft:
                 _drawn(split.image(index), boxes[:GALLERY_BOXES], objects).save(draft, "PNG")
     protocol = protocol_of(split, options).model_copy(update={"fingerprint": split.fingerprint})
-    arrays = {"proposals/found": found, "proposals/objects": totals}
+    arrays = {"proposals/found": found[0], "proposals/objects": totals[0]}
+    arrays |= {"matchable/found": found[1], "matchable/objects": totals[1]}
     return Evaluation(split.ids, split.dataset.classes, protocol, {}, arrays)
+
+
+def _matchable(objects: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Those that one of the paper's anchors overlaps well, whatever the proposer, so that rows compare."""
+    scale = min(rpn.SHORTER_SIDE / min(size), rpn.LONGER_SIDE / max(size))
+    overlaps = best_anchor_iou(scale * objects, rpn.ANCHOR_SIZES, rpn.ASPECT_RATIOS, rpn.STRIDE)
+    return np.asarray(objects[overlaps >= MIN_IOU])
 
 
 def _checked(answer: list[torch.Tensor], image_id: str) -> np.ndarray:

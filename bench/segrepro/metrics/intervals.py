@@ -44,10 +44,19 @@ def all_intervals(counts: Counts, average: Average) -> np.ndarray:
     return _bounds(_every_metric(counts, average))
 
 
-def all_differences(counts_a: Counts, counts_b: Counts, average: Average) -> np.ndarray:
-    """`all_intervals` of a − b."""
+def all_differences(counts_a: Counts, counts_b: Counts, average: Average, ratio: float = 1) -> np.ndarray:
+    """`all_intervals` of a − ratio × b."""
     _check_paired(counts_a, counts_b)
-    return _bounds(_every_metric(counts_a, average) - _every_metric(counts_b, average))
+    return _bounds(_every_metric(counts_a, average) - ratio * _every_metric(counts_b, average))
+
+
+def share_interval(parts: np.ndarray, wholes: np.ndarray) -> tuple[float, float]:
+    """Of the percentage Σ parts / Σ wholes, from (seeds, images) values, as the mean over seeds."""
+    weights = _weights(parts.shape[1]).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        shares = 100 * (weights @ parts.T) / (weights @ wholes.T)
+    _, low, high = _bounds(shares.mean(axis=1, keepdims=True))[0].tolist()
+    return low, high
 
 
 def _check_paired(counts_a: Counts, counts_b: Counts) -> None:

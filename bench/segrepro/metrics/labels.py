@@ -2,14 +2,21 @@
 
 import numpy as np
 
+from segrepro.metrics.counts import Counts
 from segrepro.metrics.scores import TRUE
 
 
-def label_precision_recall(label_logits: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+def label_precision_recall(label_logits: np.ndarray, counts: Counts) -> tuple[float, float]:
     """Percent, for the labels whose (images, C) logits are above 0, against (images, 3, C) counts."""
+    right, *wholes = label_counts(label_logits, counts)
+    precision, recall = (float(mean_share(right, whole)) for whole in wholes)
+    return precision, recall
+
+
+def label_counts(label_logits: np.ndarray, counts: Counts) -> np.ndarray:
+    """(3, images): how many of each image's labels are right, how many are chosen, and how many are true."""
     chosen, present = label_logits > 0, counts[:, TRUE] > 0
-    right = (chosen & present).sum(axis=1)
-    return float(mean_share(right, chosen.sum(axis=1))), float(mean_share(right, present.sum(axis=1)))
+    return np.array([(chosen & present).sum(axis=1), chosen.sum(axis=1), present.sum(axis=1)])
 
 
 def mean_share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -1,13 +1,13 @@
 """Floating-point operations by torch's own counter, and the operators that it passes over."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
+
+from segrepro.training.arithmetic import flop_counter
 
 _NO_ARITHMETIC = (
     *("alias", "arange", "cat", "clone", "constant_pad", "copy", "detach", "empty", "fill", "full"),
@@ -22,21 +22,13 @@ class Flops:
 
 
 def count_flops(work: Callable[[], object]) -> Flops:
-    """Run `work` once. A multiply-add is 2; only convolutions, matrix products and attention count."""
-    cpu_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    counter = FlopCounterMode(display=False, custom_mapping={cpu_attention: _attention_flops})
+    """Run `work` once."""
+    counter = flop_counter()
     with torch.no_grad(), _Operators() as seen, counter:
         work()
     names = {packet.__name__.strip("_") for packet in seen.packets if packet not in counter.flop_registry}
     uncounted = sorted(name for name in names if not name.startswith(_NO_ARITHMETIC))
     return Flops(counter.get_total_flops(), tuple(uncounted))
-
-
-def _attention_flops(
-    query: Sequence[int], key: Sequence[int], value: Sequence[int], *_: Any, **__: Any
-) -> int:
-    """torch counts fused attention on a GPU alone, and a count must not depend on the device."""
-    return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
 
 
 class _Operators(TorchDispatchMode):

@@ -1,5 +1,6 @@
 """Whether runs were trained so that their difference can be put down to the method: seeds and budgets."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,12 @@ class Obstacle:
     reason: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The `--set` that would remove it."""
+
+
+def set_options(settings: Mapping[str, Any]) -> list[str]:
+    """As words of a command."""
+    values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
+    return [word for key, value in values.items() for word in ("--set", f"{key}={value}")]
 
 
 def same_weights(a: RunResult, b: RunResult) -> bool:

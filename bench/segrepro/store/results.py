@@ -129,6 +129,10 @@ class Training(Record):
     train_seconds: float
     feature_seconds: float = 0.0
     """The part of `train_seconds` that cached the trunk's features, which other runs may share."""
+    step_gflop: float | None = None
+    """Of a mean step, forward and backward. Counted only where there is a held-out curve."""
+    class_images: tuple[int, ...] = ()
+    """How many of the images that it trained on hold each class."""
     selected_step: int
     curve: tuple[Point, ...]
 

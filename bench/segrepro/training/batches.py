@@ -59,7 +59,7 @@ class Batches:
         self._sampler = sampler
         self._device = device
         self._with_boxes = boxes
-        weights = sampler.class_weights()
+        weights = sampler.class_weights(lambda draw: self._labels(draw, self._window_from_disk(draw)).numpy())
         self._class_weights = None if weights is None else torch.from_numpy(weights).to(device)
         self._resident: dict[Path, Tensor] = {}
         if device.type == "cuda":
@@ -101,8 +101,7 @@ class Batches:
             window = None if self._decoded.path in self._resident else self._window_from_disk(draw)
             return _Read(draw, window, self._maps_from_disk(draw) if on_disk else None)
 
-        height, width = self._sampler.crop or map(max, zip(*(draw.size for draw in draws), strict=True))
-        return (height, width), [read(draw) for draw in draws[self._part]]
+        return self._sampler.batch_shape(draws), [read(draw) for draw in draws[self._part]]
 
     def _window_from_disk(self, draw: Draw) -> Tensor:
         rows = self._decoded.rows(draw.image, draw.top, draw.top + draw.height)

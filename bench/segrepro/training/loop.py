@@ -22,6 +22,7 @@ from segrepro.protocols import Batch, Proposer
 from segrepro.readers.dataset import Split
 from segrepro.store.features import FeatureCache
 from segrepro.store.results import Point, Training
+from segrepro.training.arithmetic import step_gflop
 from segrepro.training.batches import Batches
 from segrepro.training.clock import Clock
 from segrepro.training.decoded import Decoded
@@ -181,7 +182,12 @@ def train(
     finally:
         trainer.close()
 
-    model.load_state_dict(progress.best or trainer.weights())
+    weights, gflop = progress.best or trainer.weights(), None
+    if held_out:
+        # A model that torch's counter cannot follow still keeps its training.
+        with clock.paused(), suppress(Exception):
+            gflop = step_gflop(model, next(batches.stream(range(1), 0)), sampler, hardware)
+    model.load_state_dict(weights)
     if recipe.norm_batches and ranks.leads:
         trainer.estimate_norms(batches.stream(range(steps, steps + min(steps, recipe.norm_batches)), workers))
     with clock.paused():
@@ -190,6 +196,8 @@ def train(
             images_per_step=recipe.batch_size,
             train_seconds=clock.train_seconds,
             feature_seconds=feature_seconds,
+            step_gflop=gflop,
+            class_images=tuple(sampler.class_images().tolist()),
             selected_step=progress.best_point().step if progress.best else steps,
             curve=tuple(progress.curve),
         )

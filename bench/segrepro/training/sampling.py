@@ -1,6 +1,7 @@
 """Which pixels each step trains on. All of it follows from (seed, step), so resuming replays nothing."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from segrepro.catalog.definitions import Recipe
 from segrepro.metrics.recall import box_iou
+from segrepro.protocols import VOID
 from segrepro.training.decoded import Decoded
 
 _ORDER, _AUGMENTATION = 0, 1
+_COUNTED_SAMPLES = (500, 3000)
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,27 @@ class Sampler:
             tallest, widest = decoded.sizes.max(axis=0).tolist()
             self.crop = (min(recipe.crop[0], tallest), min(recipe.crop[1], widest))
 
-    def class_weights(self) -> np.ndarray | None:
-        """Each class's pixel share to the recipe's negative power, scaled so the mean pixel weighs 1."""
+    def class_images(self) -> np.ndarray:
+        """How many of the images hold each class."""
+        return np.bincount(self._held[:, 1], minlength=self._decoded.classes)
+
+    def class_weights(self, labels_of: Callable[[Draw], np.ndarray] | None = None) -> np.ndarray | None:
+        """Each class's pixel share to the recipe's negative power, scaled so the mean pixel weighs 1.
+
+        `labels_of` gives a sample's labels as the loss sees them, for `class_weights_on = "samples"`.
+        """
         if not self._recipe.class_weight_power or not len(self._held):
             return None
         pixels = np.bincount(self._held[:, 1], self._held[:, 2], self._decoded.classes)
-        shares = pixels / pixels.sum()
+        if self._recipe.class_weights_on == "samples" and labels_of:
+            steps = math.ceil(np.clip(len(self._images), *_COUNTED_SAMPLES) / self._recipe.batch_size)
+            drawn = (labels_of(draw) for step in range(steps) for draw in self.draws(step))
+            pixels = sum(
+                (np.bincount(each[each != VOID], minlength=len(pixels)) for each in drawn), 0 * pixels
+            )
+        shares = pixels / max(1, pixels.sum())
         weights = np.where(shares > 0, shares, 1.0) ** -self._recipe.class_weight_power
-        return (weights / (weights @ shares)).astype(np.float32)
+        return (weights / (weights @ shares or 1)).astype(np.float32)
 
     def draws(self, step: int) -> list[Draw]:
         recipe = self._recipe
@@ -80,6 +96,11 @@ class Sampler:
             epoch, position = divmod(step * recipe.batch_size + place, len(self._images))
             draws.append(self._draw(int(self._order(epoch)[position]), scales[place % len(scales)], random))
         return draws
+
+    def batch_shape(self, draws: Sequence[Draw]) -> tuple[int, int]:
+        """The height and width that a batch is padded to."""
+        height, width = self.crop or map(max, zip(*(draw.size for draw in draws), strict=True))
+        return height, width
 
     def _image_weights(self) -> np.ndarray:
         """max(1, √(t / f)), where f is the share of images that hold the image's rarest class."""

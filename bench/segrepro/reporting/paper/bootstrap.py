@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,23 @@ from segrepro.store.run_result import RunResult
 Estimate = tuple[float, float, float]
 """Value, low, high."""
 
-Counted = tuple[RunResult, str]
-"""A run, and the name of one of its counts."""
+
+class Counted(NamedTuple):
+    """One of a run's counts, by name, and the classes to keep of it."""
+
+    run: RunResult
+    name: str
+    classes: tuple[int, ...] | None = None
+
+    @property
+    def columns(self) -> list[int] | slice:
+        return slice(None) if self.classes is None else list(self.classes)
+
+    def stacked(self) -> np.ndarray:
+        """(seeds, images, 3, C)."""
+        return np.stack(
+            [np.asarray(seed.counts[self.name])[..., self.columns] for seed in self.run.evaluations]
+        )
 
 
 class Bootstrap:
@@ -26,28 +42,22 @@ class Bootstrap:
     def estimates(self, counted: Counted, average: Average) -> list[Estimate]:
         """Of each of METRICS, then of each class's IoU."""
         return self._folder.memoised(
-            self._key(average, counted), lambda: intervals.all_intervals(stacked(counted), average).tolist()
+            self._key(average, counted), lambda: intervals.all_intervals(counted.stacked(), average).tolist()
         )
 
-    def differences(self, first: Counted, second: Counted, average: Average) -> list[Estimate]:
-        """Of each of METRICS, paired by image."""
+    def differences(self, first: Counted, second: Counted, average: Average, ratio: float) -> list[Estimate]:
+        """first − ratio × second in each of METRICS, paired by image."""
 
         def compute() -> list[Estimate]:
-            found = intervals.all_differences(stacked(first), stacked(second), average)
+            found = intervals.all_differences(first.stacked(), second.stacked(), average, ratio)
             return found[: len(scores.METRICS)].tolist()
 
-        return self._folder.memoised(self._key(average, first, second), compute)
+        return self._folder.memoised(f"{self._key(average, first, second)}/{ratio}", compute)
 
     def _key(self, average: Average, *sides: Counted) -> str:
         code = [self._file_digest(Path(str(module.__file__))) for module in (intervals, scores)]
         inputs = [
-            [name, *(self._file_digest(folder / "evaluation.npz") for folder in outcome.folders)]
-            for outcome, name in sides
+            [name, classes, *(self._file_digest(folder / "evaluation.npz") for folder in outcome.folders)]
+            for outcome, name, classes in sides
         ]
         return digest([code, average, inputs])
-
-
-def stacked(counted: Counted) -> np.ndarray:
-    """(seeds, images, 3, C)."""
-    outcome, name = counted
-    return np.stack([evaluation.counts[name] for evaluation in outcome.evaluations])

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from statistics import stdev
 from typing import Any, Literal
 
-from segrepro.catalog.papers import SIZE_MEASURES, Measure
+from segrepro.catalog.papers import SIZE_MEASURES, TIME_MEASURES, Measure
 from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.layout import Layout, Slot
-from segrepro.reporting.paper.measures import TIME_MEASURES, Reading, read, read_class
+from segrepro.reporting.paper.measures import read, read_class
+from segrepro.reporting.paper.reading import Reading
 from segrepro.reporting.server import server_scores
 from segrepro.store.run_result import Absent, RunResult
 from segrepro.table import Table

@@ -31,8 +31,14 @@ from segrepro.reporting.fairness import (
 from segrepro.reporting.outcomes import Outcomes
 from segrepro.reporting.paper.bootstrap import Bootstrap
 from segrepro.reporting.paper.layout import Layout
-from segrepro.reporting.paper.measures import Reading, read
-from segrepro.reporting.paper.readiness import decaying_rate, twice_as_long, unlearnt_classes
+from segrepro.reporting.paper.measures import read
+from segrepro.reporting.paper.readiness import (
+    decaying_rate,
+    miscounted_weights,
+    twice_as_long,
+    unlearnt_classes,
+)
+from segrepro.reporting.paper.reading import Reading
 from segrepro.reporting.wording import grouped
 from segrepro.store.portable import without_paths
 from segrepro.store.run_result import Absent, RunResult
@@ -122,7 +128,7 @@ class Comparer:
             refuted_below = max(0.0, comparison.published_effect or 0.0)
         switch = len(runs) == 2 and same_weights(*runs) and not any(side.is_learnt(metric) for side in sides)
         fixed = claim.fixed_weights or switch
-        seeds = min(len(reading.seeds) for reading in measured)
+        seeds = min(len(reading.seeds or reading.lower_bounds) for reading in measured)
         comparison = replace(
             comparison,
             effect=self._effect(*readings, claim.ratio, runs),
@@ -135,7 +141,8 @@ class Comparer:
         if kind in SIZE_MEASURES:
             return comparison
         obstacles = [*_unfairness(comparison, claim, runs, kind, fixed)]
-        if not self._is_own_study:
+        # Reaching a target is its own proof of competence.
+        if not self._is_own_study and kind not in TARGET_MEASURES:
             for side in (side for side in sides if side.run):
                 obstacles += self._incompetence(side, needs_control=not fixed)
             if not fixed and kind not in TIME_MEASURES:
@@ -160,15 +167,21 @@ class Comparer:
             readings.append(found)
         if len({reading.scope for reading in readings} - {""}) > 1:
             return Obstacle("the two runs differ in protocol or in hardware")
+        if all(reading.unmet for reading in readings):
+            return Obstacle("neither run reaches its target", twice_as_long(runs[0]))
         return readings[0], readings[1]
 
     def _effect(self, higher: Reading, lower: Reading, ratio: float, runs: Sequence[RunResult]) -> Effect:
-        count = min((len(side.seeds) for side in (higher, lower) if side.seeds), default=1)
-        firsts, seconds = (side.seeds[:count] or (side.value or 0.0,) * count for side in (higher, lower))
+        own = [side.seeds or side.lower_bounds for side in (higher, lower)]
+        count = min(map(len, filter(None, own)), default=1)
+        firsts, seconds = (
+            each[:count] or (side.value or 0.0,) * count
+            for each, side in zip(own, (higher, lower), strict=True)
+        )
         seeds = tuple(a - ratio * b for a, b in zip(firsts, seconds, strict=True))
         first, second = higher.paired, lower.paired
-        if first and second and first.metric == second.metric and ratio == 1:
-            estimates = self._bootstrap.differences(first.counted, second.counted, first.average)
+        if first and second and first.metric == second.metric:
+            estimates = self._bootstrap.differences(first.counted, second.counted, first.average, ratio)
             value, low, high = estimates[list(METRICS).index(first.metric)]
             below, above = value - low, high - value
         else:
@@ -183,20 +196,23 @@ class Comparer:
         (run,) = self._runs([side])
         scorer = side.scorer if side.scorer.startswith("head:") else "plain"
         yield from unlearnt_classes(run, scorer)
-        name = self._paper.runs[run.run].control
+        yield from miscounted_weights(run)
+        controls = self._paper.controls(run.run)
         is_a_control = any(other.control == run.run for other in self._paper.runs.values())
-        if name is None:
-            if needs_control and not is_a_control:
-                yield Obstacle(f'{run.run} names no control: give it control = "RUN", such as a linear head')
-            return
-        metric = "recall@20" if "proposals/found" in run.evaluations[0].arrays else "mIU"
-        readings = self._read([Side(run=run.run, scorer=scorer), Side(run=name)], metric)
-        if isinstance(readings, Obstacle):
-            if needs_control:
-                yield Obstacle(f"the control {name}: {readings.reason}")
-        elif (readings[0].value or 0) <= (readings[1].value or 0):
-            reason = f"{run.run} does not beat its control, {name} ({_values(*readings, 1)} {metric})"
-            yield Obstacle(reason, twice_as_long(run))
+        if needs_control and not is_a_control and run.run not in controls:
+            yield Obstacle(f'{run.run} names no control: give it control = "RUN", such as a linear head')
+        for name, control in controls.items():
+            sides = [Side(run=name, scorer=scorer if name == run.run else "plain"), Side(run=control)]
+            stage, _ = self._runs(sides)
+            metric = (
+                "recall@20" if any("proposals/found" in each.arrays for each in stage.evaluations) else "mIU"
+            )
+            readings = self._read(sides, metric)
+            if isinstance(readings, Obstacle):
+                yield from [Obstacle(f"the control {control}: {readings.reason}")] if needs_control else ()
+            elif (readings[0].value or 0) <= (readings[1].value or 0):
+                reason = f"{name} does not beat its control, {control} ({_values(*readings, 1)} {metric})"
+                yield Obstacle(reason, twice_as_long(stage))
 
     def _no_plateau(
         self, comparison: Comparison, sides: Sequence[Side], metric: str, ratio: float
@@ -265,7 +281,7 @@ def _no_verdict(run: RunResult, reading: Reading, against_published: bool) -> st
 
 def _margins(reading: Reading) -> tuple[float, float]:
     low, high = reading.interval or reading.bounds or (-math.inf, math.inf)
-    centre = fmean(reading.seeds) if reading.seeds else reading.value or 0.0
+    centre = fmean(reading.seeds or reading.lower_bounds or [reading.value or 0.0])
     return centre - low, high - centre
 
 

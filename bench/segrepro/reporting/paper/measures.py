@@ -2,60 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 
-from segrepro.catalog.papers import SIZE_MEASURES, SWEEP_MEASURES, Measure
-from segrepro.metrics.labels import label_precision_recall
+import numpy as np
+
+from segrepro.catalog.papers import SIZE_MEASURES, SWEEP_MEASURES, TIME_MEASURES, Measure
+from segrepro.metrics.intervals import share_interval
+from segrepro.metrics.labels import label_counts, label_precision_recall
 from segrepro.metrics.recall import recall
 from segrepro.metrics.scores import METRICS, class_iou, measure
-from segrepro.progress import duration
 from segrepro.protocols import Average
-from segrepro.reporting.convergence import SHARE_OF_BEST, best_score, convergence, in_turn
 from segrepro.reporting.paper.bootstrap import Bootstrap, Counted
+from segrepro.reporting.paper.readiness import common_classes
+from segrepro.reporting.paper.reading import Paired, Reading
 from segrepro.reporting.paper.sweep import Sweep
+from segrepro.reporting.paper.training_cost import read_cost
 from segrepro.reporting.server import server_scores
 from segrepro.store.portable import without_paths
 from segrepro.store.run_result import Absent, RunResult
 
-TIME_MEASURES = ("convergence", "shared_convergence")
-
-_COUNTED = (*METRICS, "miou_all", "boundary")
-_HOUR = 3600
-
-
-@dataclass(frozen=True)
-class Paired:
-    """How to resample a reading together with another."""
-
-    counted: Counted
-    metric: str
-    average: Average
-
-
-@dataclass(frozen=True)
-class Reading:
-    value: float | None
-    """The mean over seeds. None when the run never got there, which `unmet` puts into words."""
-    protocol: str
-    scope: str
-    """Readings are compared or ranked only within one scope."""
-    device: str = ""
-    stand_in: str | None = None
-    oracle: bool = False
-    """The model was told each image's classes."""
-    seeds: tuple[float, ...] = ()
-    interval: tuple[float, float] | None = None
-    """95%, over images."""
-    bounds: tuple[float, float] | None = None
-    """What a claim may take the value to lie between, where there is no such interval."""
-    paired: Paired | None = None
-    unmet: str = ""
-    note: str = ""
-    spec: str = ".2f"
-    lower_is_better: bool = False
-    of_size: bool = False
-    """It counts the full-width network, whatever the profile trained."""
+_COUNTED = (*METRICS, "miou_all", "miou_common", "boundary")
 
 
 def read(
@@ -67,15 +34,15 @@ def read(
     if outcome.absent:
         return outcome.absent
     if what.kind in TIME_MEASURES:
-        return _time(outcome, peers if what.kind == "shared_convergence" else ())
+        return read_cost(outcome, what, peers)
     if outcome.unlabelled:
         return _from_server(outcome, scorer) if what.kind == "miou" else _lacks("labels to score against")
     if what.kind in _COUNTED:
         found = _from_counts(bootstrap, outcome, scorer, what.kind)
     elif what.kind in SWEEP_MEASURES:
         found = _from_sweep(bootstrap, outcome, what)
-    elif what.kind == "proposal_recall":
-        found = _proposal_recall(outcome, int(what.argument))
+    elif what.kind in ("proposal_recall", "matchable_recall"):
+        found = _proposal_recall(outcome, what)
     else:
         found = _label_score(outcome, what.kind)
     return Absent("missing", "undefined on these images") if _undefined(found) else found
@@ -92,7 +59,7 @@ def read_class(bootstrap: Bootstrap, outcome: RunResult, scorer: str, name: str)
     if scorer not in outcome.evaluations[0].counts:
         return _unscored(scorer)
     index, average = outcome.evaluations[0].classes.index(name), outcome.evaluations[0].protocol.average
-    _, low, high = bootstrap.estimates((outcome, scorer), average)[len(METRICS) + index]
+    _, low, high = bootstrap.estimates(Counted(outcome, scorer), average)[len(METRICS) + index]
     totals = [seed.counts[scorer][..., [index]].sum(axis=0) for seed in outcome.evaluations]
     seeds = [class_iou(total, average).item() for total in totals]
     found = replace(_scored(outcome, scorer, seeds), interval=(low, high))
@@ -137,10 +104,17 @@ def _from_counts(bootstrap: Bootstrap, outcome: RunResult, scorer: str, kind: st
         return _unscored(name)
     metric = kind if kind in METRICS else "miou"
     average = "all" if kind == "miou_all" else outcome.evaluations[0].protocol.average
-    _, low, high = bootstrap.estimates((outcome, name), average)[list(METRICS).index(metric)]
-    seeds = [float(measure(seed.counts[name].sum(axis=0), metric, average)) for seed in outcome.evaluations]
-    reading = _scored(outcome, name, seeds, average)
-    return replace(reading, interval=(low, high), paired=Paired((outcome, name), metric, average))
+    classes = tuple(np.flatnonzero(common_classes(outcome)).tolist()) if kind == "miou_common" else None
+    if classes == ():
+        return Absent("missing", "no class is in 20 training images")
+    counted = Counted(outcome, name, classes)
+    _, low, high = bootstrap.estimates(counted, average)[list(METRICS).index(metric)]
+    totals = (seed.counts[name].sum(axis=0)[:, counted.columns] for seed in outcome.evaluations)
+    reading = _scored(outcome, name, [float(measure(each, metric, average)) for each in totals], average)
+    if classes:
+        protocol = f"{reading.protocol}; mean over the {len(classes)} common classes"
+        reading = replace(reading, protocol=protocol, scope=f"{reading.scope}{classes}")
+    return replace(reading, interval=(low, high), paired=Paired(counted, metric, average))
 
 
 def _from_server(outcome: RunResult, scorer: str, name: str | None = None) -> Reading | Absent:
@@ -169,7 +143,7 @@ def _from_sweep(bootstrap: Bootstrap, outcome: RunResult, what: Measure) -> Read
     if len(seeds) < len(sweeps):
         return Absent("missing", f"its sweep never falls to a {what.kind[3:]} of {what.argument:g}")
     # The sweep keeps no counts for single images, so it borrows the width of the plain mIU's interval.
-    plain = bootstrap.estimates((outcome, "plain"), outcome.evaluations[0].protocol.average)
+    plain = bootstrap.estimates(Counted(outcome, "plain"), outcome.evaluations[0].protocol.average)
     _, low, high = plain[list(METRICS).index("miou")]
     mean, margin = fmean(seeds), (high - low) / 2
     return replace(_scored(outcome, "sweep", seeds), bounds=(mean - margin, mean + margin))
@@ -178,19 +152,24 @@ def _from_sweep(bootstrap: Bootstrap, outcome: RunResult, what: Measure) -> Read
 def _label_score(outcome: RunResult, kind: str) -> Reading | Absent:
     if "label_logits" not in outcome.evaluations[0].arrays:
         return _lacks("image-label logits, which only a model with a holistic branch gives")
-    pairs = [
-        label_precision_recall(seed.arrays["label_logits"], seed.counts["plain"])
-        for seed in outcome.evaluations
-    ]
-    return _scored(outcome, "plain", [pair[("precision", "recall").index(kind)] for pair in pairs])
+    inputs = [(seed.arrays["label_logits"], seed.counts["plain"]) for seed in outcome.evaluations]
+    which = ("precision", "recall").index(kind)
+    reading = _scored(outcome, "plain", [label_precision_recall(*seed)[which] for seed in inputs])
+    right, *wholes = np.stack([label_counts(*seed) for seed in inputs], axis=1)
+    return replace(reading, bounds=share_interval(right / np.maximum(wholes[which], 1), wholes[which] > 0))
 
 
-def _proposal_recall(outcome: RunResult, top: int) -> Reading | Absent:
-    arrays = [seed.arrays for seed in outcome.evaluations]
-    if "proposals/found" not in arrays[0]:
-        return _lacks("proposals")
-    seeds = [recall(seed["proposals/found"], seed["proposals/objects"], top) for seed in arrays]
-    return _scored(outcome, "plain", seeds)
+def _proposal_recall(outcome: RunResult, what: Measure) -> Reading | Absent:
+    group, top = "proposals" if what.kind == "proposal_recall" else "matchable", int(what.argument)
+    if f"{group}/found" not in outcome.evaluations[0].arrays:
+        return _lacks("proposals" if group == "proposals" else "counts of matchable objects")
+    found, objects = (
+        [seed.arrays[f"{group}/{name}"] for seed in outcome.evaluations] for name in ("found", "objects")
+    )
+    reading = _scored(outcome, "plain", [recall(*seed, top) for seed in zip(found, objects, strict=True)])
+    return replace(
+        reading, bounds=share_interval(np.array([seed[:, :top][:, -1] for seed in found]), np.array(objects))
+    )
 
 
 def _size(outcome: RunResult, what: Measure) -> Reading | Absent:
@@ -210,44 +189,3 @@ def _size(outcome: RunResult, what: Measure) -> Reading | Absent:
         lower_is_better=True,
         of_size=True,
     )
-
-
-def _time(outcome: RunResult, peers: Sequence[RunResult]) -> Reading | Absent:
-    bests = [best_score(stages[-1].training) for run in [outcome, *peers] for stages in run.stages if stages]
-    own = [best_score(stage.training) for stages in outcome.stages for stage in stages]
-    if not own or None in own:
-        return Absent("missing", "it has no held-out scores to time: train it with a holdout above 0")
-    if None in bests or any(peer.absent for peer in peers):
-        return Absent("missing", "the shared score depends on a run that has no result")
-    target = SHARE_OF_BEST * min(best or 0 for best in bests) if peers else None
-    seeds = [
-        in_turn(
-            [convergence(stage.training) for stage in stages[:-1]]
-            + [convergence(stages[-1].training, target)]
-        )
-        for stages in outcome.stages
-    ]
-    device = " + ".join(sorted({stage.record.device for stages in outcome.stages for stage in stages}))
-    goal = "99% of its best held-out score" if target is None else f"a held-out score of {target:.2f}"
-    rule = "99% of the best held-out score" if target is None else "99% of the weakest run's best"
-    protocol = f"{outcome.evaluations[0].protocol.dataset}; training time to {rule}"
-    after = fmean(seed.after_seconds for seed in seeds) / _HOUR
-    reading = Reading(
-        value=None,
-        protocol=protocol,
-        scope=f"{protocol}; {device}",
-        device=device,
-        stand_in=outcome.binding.stand_in,
-        bounds=(after, math.inf),
-        spec=".3g",
-        lower_is_better=True,
-    )
-    state = in_turn(seeds).state
-    if state != "converged":
-        total = fmean(sum(stage.training.train_seconds for stage in stages) for stages in outcome.stages)
-        note = f"{state} when its schedule ended, after {duration(total)} on {device}"
-        return replace(reading, unmet=state, note=note)
-    hours = tuple((seed.seconds or 0) / _HOUR for seed in seeds)
-    stages = f", summed over {len(outcome.stages[0])} stages" if len(outcome.stages[0]) > 1 else ""
-    note = f"reached {goal} after {duration(fmean(hours) * _HOUR)} on {device}{stages}"
-    return replace(reading, value=fmean(hours), seeds=hours, bounds=(after, fmean(hours)), note=note)

@@ -1,6 +1,5 @@
 """What it would take to settle an open claim: the data, the hardware and the command."""
 
-import json
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,11 +7,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from segrepro.catalog.papers import CLAIMS, SIZE_MEASURES, Claim, Paper
-from segrepro.reporting.fairness import ADVISED_SEEDS, Obstacle
+from segrepro.reporting.fairness import ADVISED_SEEDS, Obstacle, set_options
 from segrepro.reporting.outcomes import Outcomes
 from segrepro.store.results import Binding
 
-_LOCATIONS = ("--data", "--store", "--catalog")
+_LOCATIONS = ("--data", "--catalog")
 _LENGTHS = ("epochs", "steps", "max_steps")
 
 
@@ -52,15 +51,18 @@ class Settling:
         if remedies.keys() & {*_LENGTHS} or any(self._outcomes.of(self._paper, run).capped for run in runs):
             cuts = (*_LENGTHS, "max_images")
             settings = {key: value for key, value in settings.items() if key.rpartition(".")[2] not in cuts}
-        for key, value in (settings | remedies).items():
-            command += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
-        return shlex.join(command)
+        return shlex.join([*command, *set_options(settings | remedies)])
 
     @cached_property
     def _bindings(self) -> dict[str, Binding]:
-        wanted = (self._profile, self._paper.name)
+        """Those that the report shows, with their commands' paths whole."""
+        paper, outcomes = self._paper, self._outcomes
         return {
-            each.run: each for each in self._outcomes.store.bindings() if (each.profile, each.paper) == wanted
+            each.run: each
+            for each in outcomes.store.bindings()
+            if (each.profile, each.paper) == (self._profile, paper.name)
+            and each.run in paper.runs
+            and each.variant == outcomes.of(paper, each.run).binding.variant
         }
 
     def _target(self, words: Sequence[str]) -> str:
@@ -68,7 +70,9 @@ class Settling:
         if name in self._outcomes.catalog.paper_sources:
             return name
         named = (word.rpartition(":")[0] or word for word in words[2:])
-        return next((word for word in named if Path(word).stem == name), str(self._paper.source))
+        return next(
+            (word for word in named if Path(word).resolve() == self._paper.source), str(self._paper.source)
+        )
 
     def _reads_data_folder(self, run: str) -> bool:
         catalog, name = self._outcomes.catalog, self._paper.runs[run].dataset

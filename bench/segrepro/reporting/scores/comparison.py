@@ -15,6 +15,7 @@ from segrepro.metrics.intervals import all_differences
 from segrepro.metrics.scores import METRICS, by_image
 from segrepro.outputs import Outputs
 from segrepro.readers.io.pairing import some
+from segrepro.reporting.scores.verdict import describe_verdict, paired_effects, verdict
 from segrepro.scoring.result import Result, by_class, scored_counts, seed_counts
 from segrepro.store.results import Evaluation, Protocol
 from segrepro.table import Table
@@ -31,6 +32,9 @@ def compare(first: Result, second: Result, names: tuple[str, str]) -> dict[str, 
     bounds = all_differences(
         seed_counts(first.evaluations), seed_counts(second.evaluations), a.protocol.average
     )
+    effects = paired_effects(first, second, bounds)
+    if min(len(first.evaluations), len(second.evaluations)) > 1:
+        bounds[:, 1:] = [effect.interval for effect in effects]
     sides = {"a": {"name": names[0]} | first.as_json(), "b": {"name": names[1]} | second.as_json()}
     classes = zip(
         *(side.pop("per_class") for side in sides.values()), by_class(a, bounds[len(METRICS) :]), strict=True
@@ -42,6 +46,7 @@ def compare(first: Result, second: Result, names: tuple[str, str]) -> dict[str, 
     change = np.nan_to_num(image_a - image_b)
     changed = np.argsort(-abs(change), kind="stable")[: min(CHANGED_IMAGES, np.count_nonzero(change))]
     return sides | {
+        **verdict(first, second, effects[list(METRICS).index("miou")]),
         "difference": {metric: _named(row) for metric, row in zip(METRICS, bounds, strict=False)},
         "per_class": [
             {"name": own["name"], "a": own["iou"], "b": other["iou"]} | _named(row)
@@ -105,10 +110,16 @@ def _sections(
     protocols = {letter: str(Protocol.model_validate(side["protocol"])) for letter, side in sides.items()}
     notes = [f"Protocol of {letter}: {protocol}." for letter, protocol in protocols.items()]
     notes = [f"Protocol: {protocols['A']}."] if protocols["A"] == protocols["B"] else notes
+    notes += [
+        f"To settle it, add any options that you used before to: {line}" for line in comparison["commands"]
+    ]
     notes += [f"Hint for {letter}: {hint}" for letter, side in sides.items() for hint in side["hints"]]
     return [
         "\n\n".join(
-            [table(Table(["", *METRICS.values()], overall)), *map(text, [_verdict(comparison), *notes])]
+            [
+                table(Table(["", *METRICS.values()], overall)),
+                *map(text, [describe_verdict(comparison), *notes]),
+            ]
         ),
         table(Table(["IoU by class", "A", "B", "A − B", "95% interval"], classes)),
         table(Table(["Images whose mIU changed most", "A", "B", "A − B"], images))
@@ -119,16 +130,6 @@ def _sections(
 
 def _changed(row: dict[str, Any]) -> list[str]:
     return [percent(row["a"]), percent(row["b"]), percent(row["difference"], "+")]
-
-
-def _verdict(comparison: dict[str, Any]) -> str:
-    _, low, high = comparison["difference"]["miou"].values()
-    if comparison["a"]["images"] < 2:
-        return "One image gives no interval."
-    if low is None or low <= 0 <= high:
-        return "The interval of the mIU difference includes 0: these images do not tell A and B apart."
-    higher = "A" if low > 0 else "B"
-    return f"{higher} has the higher mIU. The interval covers the choice of images, not of training seeds."
 
 
 def _check_comparable(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> None:
