@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -27,9 +28,9 @@ def flop_counter() -> FlopCounterMode:
 def step_gflop(model: Any, batch: Batch, sampler: Sampler, hardware: Hardware) -> float:
     """Forward and backward, on a part of `batch`, scaled to a whole batch of the mean size.
 
-    It moves the model's running statistics, so load its weights again afterwards.
+    It runs a copy of the model, as a step would move its running statistics.
     """
-    part = slice(_COUNTED_IMAGES)
+    twin, part = deepcopy(model), slice(_COUNTED_IMAGES)
     batch = replace(
         batch,
         images=batch.images[part],
@@ -39,9 +40,8 @@ def step_gflop(model: Any, batch: Batch, sampler: Sampler, hardware: Hardware) -
     )
     with flop_counter() as counter:
         with hardware.autocast():
-            loss = total_loss(model, batch)
+            loss = total_loss(twin, batch)
         loss.backward()
-    model.zero_grad()
     pixels = fmean(
         len(draws) * math.prod(sampler.batch_shape(draws))
         for draws in map(sampler.draws, range(_SIZED_STEPS))

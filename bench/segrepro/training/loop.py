@@ -182,12 +182,12 @@ def train(
     finally:
         trainer.close()
 
-    weights, gflop = progress.best or trainer.weights(), None
+    model.load_state_dict(progress.best or trainer.weights())
+    gflop = None
     if held_out:
         # A model that torch's counter cannot follow still keeps its training.
         with clock.paused(), suppress(Exception):
             gflop = step_gflop(model, next(batches.stream(range(1), 0)), sampler, hardware)
-    model.load_state_dict(weights)
     if recipe.norm_batches and ranks.leads:
         trainer.estimate_norms(batches.stream(range(steps, steps + min(steps, recipe.norm_batches)), workers))
     with clock.paused():
