@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from segrepro.errors import InputError
 
@@ -21,6 +22,13 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(read_text(path), **options)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not whole, valid JSON ({error}). Copy or export it again.") from error
 
 
 @contextmanager

@@ -26,10 +26,11 @@ from segrepro.readers.reader import Reader
 
 FileId = Annotated[int, Field(ge=-1, le=MAX_FILE_ID)]
 
-_CLASS_LISTS = (
+CLASS_LISTS = (
     *("classes.txt", "classes.csv", "class_names.txt", "class_dict.csv", "_classes.csv"),
     *("labelmap.txt", "label_map.txt"),
 )
+ID2LABEL = "id2label.json"
 _ENOUGH_BINARY_MASKS = 200
 
 
@@ -86,7 +87,8 @@ class Folder(Reader):
         return find_places(self.root, self.options.images, self.options.masks, self.among_options)
 
     def find_class_list(self) -> ClassList | None:
-        path = only(children(self.root, _CLASS_LISTS), f"Keep one, or set `class_list` {self.among_options}.")
+        path = only(children(self.root, CLASS_LISTS), f"Keep one, or set `class_list` {self.among_options}.")
+        path = path or next(iter(children(self.root, [ID2LABEL])), None)
         return read_class_list(path) if path else None
 
     def splits(self) -> tuple[str, ...]:

@@ -6,24 +6,32 @@ from pathlib import Path
 
 from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, unknown_name
+from segrepro.readers.exports.survey import Survey
+from segrepro.readers.folder import CLASS_LISTS, ID2LABEL
+from segrepro.readers.layout import children
 from segrepro.readers.reader import Reader
 
 FORMATS = {
     "ade20k": "segrepro.readers.benchmarks.ade20k:ADE20K",
     "cityscapes": "segrepro.readers.benchmarks.cityscapes:Cityscapes",
+    "coco": "segrepro.readers.exports.coco:COCO",
     "cvat": "segrepro.readers.exports.cvat:CVAT",
     "demo": "segrepro.readers.synthetic.demo:Demo",
     "folder": "segrepro.readers.folder:Folder",
+    "image-folder": "segrepro.readers.exports.hugging_face:ImageFolder",
+    "label-studio": "segrepro.readers.exports.label_studio:LabelStudio",
     "labelme": "segrepro.readers.exports.labelme:Labelme",
     "nyudv2": "segrepro.readers.benchmarks.nyudv2:NYUDv2",
+    "parquet": "segrepro.readers.exports.hugging_face:Parquet",
     "pascal-context": "segrepro.readers.benchmarks.pascal_context:PascalContext",
     "roboflow": "segrepro.readers.exports.roboflow:Roboflow",
     "sift-flow": "segrepro.readers.benchmarks.sift_flow:SiftFlow",
     "voc": "segrepro.readers.benchmarks.voc:VOC",
+    "yolo": "segrepro.readers.exports.yolo:YOLO",
 }
 
 
-def recognise(root: Path) -> str:
+def recognise(root: Path, definition: DatasetDefinition) -> str:
     """The format of a user's folder, from the files that only that format has."""
     if (root / "gtFine").is_dir() or (root / "leftImg8bit").is_dir():
         return "cityscapes"
@@ -34,14 +42,18 @@ def recognise(root: Path) -> str:
             return "cvat"
         if (root / "class_names.txt").is_file():
             return "labelme"
-    return "folder"
+    if (masks := definition.options.get("masks")) and (root / str(masks)).is_dir():
+        return "folder"
+    lists = children(root, (*CLASS_LISTS, ID2LABEL))
+    has_classes = definition.classes or "class_list" in definition.options or lists
+    return Survey(root).export_format(bool(has_classes)) or "folder"
 
 
 def reader_class(definition: DatasetDefinition, data: Path | None) -> type[Reader]:
     name = definition.reader
     if name == "auto":
         root = definition.root or (data and Reader.locate(definition, data))
-        name = recognise(root) if root else "folder"
+        name = recognise(root, definition) if root else "folder"
     where = f"{definition.source or definition.name}, reader"
     if name not in FORMATS and ":" not in name:
         raise unknown_name("format", name, [*FORMATS, "auto"], where)

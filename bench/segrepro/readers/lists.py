@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segrepro.errors import InputError
-from segrepro.files import read_text
+from segrepro.files import read_json, read_text
 from segrepro.protocols import MAX_CLASSES, VOID
 from segrepro.readers.io.decode import Colour
 from segrepro.readers.io.lookup import default_void
@@ -65,6 +65,8 @@ class _Entry:
 
 def read_class_list(path: Path) -> ClassList:
     """One class a line: under a header, in one of the known forms, or as a name alone."""
+    if path.suffix.lower() == ".json":
+        return _class_list(_id2label(path), path)
     rows = read_rows(normalised(read_text(path)), path)
     if any(_JSON_OR_YAML.fullmatch(row.text) for row in rows):
         raise InputError(f"{path} looks like JSON or YAML. Write one class a line, as in road or 7,road.")
@@ -94,6 +96,14 @@ def read_split_list(path: Path) -> tuple[str, ...]:
 
 def names_void(name: str) -> bool:
     return name.strip("_").lower() in _VOID_NAMES
+
+
+def _id2label(path: Path) -> list[_Entry]:
+    """Hugging Face's class list."""
+    names = read_json(path)
+    if not (isinstance(names, dict) and all(n.isdecimal() and isinstance(names[n], str) for n in names)):
+        raise InputError(f'{path} is JSON, but not ids and names such as {{"0": "sky", "1": "road"}}.')
+    return [_Entry(normalised(names[n].strip()), int(n)) for n in sorted(names, key=int)]
 
 
 def _words(text: str) -> list[str]:

@@ -12,7 +12,7 @@ import torch
 
 from segrepro.catalog.libraries import first_line
 from segrepro.errors import InputError
-from segrepro.files import read_text
+from segrepro.files import read_json
 
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
 
@@ -26,10 +26,9 @@ _TASK, _TASK_TOKENS = "the task is semantic", 77
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(read_text(path)))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is not a JSON object ({error}). Copy or save it again.") from error
+    if not isinstance(settings := read_json(path), dict):
+        raise InputError(f"{path} is not a JSON object. Copy or save it again.")
+    return settings
 
 
 def source_settings(library: Any, source: str, file: str, download: bool) -> dict[str, Any]:
