@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from handmade_store import read_csv
+from segrepro.catalog import catalog, staleness
 from segrepro.store.store import Store
 from tiny_store import CATALOG, FIXTURE, contents, segrepro
 
@@ -61,3 +62,48 @@ def test_a_newer_format_is_refused_untouched(store, tmp_path, monkeypatch, comma
     before = contents(tmp_path)
     assert "store format 2" in segrepro(*command, "--store", store, exit_code=2).stderr
     assert contents(tmp_path) == before
+
+
+def test_code_edited_after_the_upgrade_is_trained_again(store, tmp_path, monkeypatch):
+    """Version 0.1 did not hash an importable adapter's code."""
+    arguments = "plan", "tiny:table1", *CATALOG, "--store", store, "--set", "precision=float32", "--json"
+
+    def state():
+        return next(
+            job["state"] for job in json.loads(segrepro(*arguments).stdout)["jobs"] if job["kind"] == "train"
+        )
+
+    assert state() == "done"
+    (tmp_path / "tiny_store.py").write_text("# Another network.")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert state() == "pending"
+
+
+def test_the_committed_runs_keep_their_scores_after_a_built_in_definition_changes(tmp_path, monkeypatch):
+    root, builtin = FIXTURE.parents[2], tmp_path / "builtin"
+    for kind in "models", "datasets", "reproductions":
+        shutil.copytree(root / kind, builtin / kind)
+    changed = builtin / "models/fcn-plus.toml"
+    changed.write_text(changed.read_text().replace("version = 1", "version = 2"))
+    for module in catalog, staleness:
+        monkeypatch.setattr(module, "builtin_folder", lambda: builtin)
+    store = "--store", root / "reports/quick/runs"
+
+    report = segrepro(
+        "report", "holistic:table6", "--profile", "quick", *store, "--out", tmp_path / "r", "--json"
+    )
+    cells = [
+        cell
+        for cell in json.loads(report.stdout)["cells"]
+        if cell["table"] == "T6" and cell["column"] == "mIU"
+    ]
+    plain, holistic = (
+        next(cell for cell in cells if cell["row"] == row) for row in ("FCN+", "Holistic FCN+")
+    )
+    assert plain["measured"] == pytest.approx(43.99, abs=0.005)
+    assert "earlier definition" in plain["deviations"] and "earlier definition" not in holistic["deviations"]
+
+    listed = json.loads(segrepro("runs", "show", "sift-fcn-plus", *store, "--json").stdout)
+    assert (listed["state"], listed["miou"]) == ("stale", pytest.approx(plain["measured"]))
+    curves = json.loads(segrepro("profile", "--curves", *store, "--out", tmp_path / "c", "--json").stdout)
+    assert {"holistic:sift-fcn-plus@quick", "oaseg:oa-seg@quick"} <= {run["run"] for run in curves}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from segrepro.catalog.code import Code
 from segrepro.errors import InputError
 from segrepro.files import digest
 from segrepro.protocols import MAX_CLASSES, VOID
@@ -49,7 +50,8 @@ class Source:
             sorted(self._lookup.file_ids.items()),
             sorted((reader.colours or {}).items()),
         ]
-        return digest([type(reader).__name__, self.definition.version, options, meaning])
+        code = Code().add(self.definition.reader).identity(training=True)  # of a user's own reader
+        return digest([type(reader).__name__, self.definition.version, options, meaning, *code])
 
     def from_file_ids(self, array: np.ndarray, where: object) -> np.ndarray:
         """Int16 class indices for the ids of the dataset's label files. `where` names the array in errors."""

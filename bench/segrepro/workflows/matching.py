@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from segrepro.adapters.support.weights import read_metadata
+from segrepro.adapters.support.weights import images_trained_on, read_metadata
 from segrepro.catalog.definitions import DatasetDefinition, Profile, Recipe, RunDefinition, validated
 from segrepro.catalog.identity import dataset_identity, model_identity, paths_of
 from segrepro.catalog.models import ModelSpec, specify
@@ -66,7 +66,11 @@ def matching_run(
     fault += f" in the {request.chosen_profile} profile" if request.chosen_profile else ""
     fault += f", trained on {dataset.name} as it is now" if dataset else ""
     fault += ", that has these settings" if chosen else ""
-    listed = f", or name one of these runs:\n{_listed(others)}" if others else "."
+    listed = (
+        f", or name one of these runs:\n{_listed(others)}{_leaks(request, others, dataset)}"
+        if others
+        else "."
+    )
     raise InputError(f"{fault}. Run `segrepro train {model}` first{listed}")
 
 
@@ -80,6 +84,7 @@ def _exact_keys(request: Request, model: str, dataset: DatasetDefinition | None)
                 replace(request, settings=settings), model, str(dataset.source or dataset.root)
             )
             keys |= {job.key for job in [request.planner.train(run, run.options.seed)] if job}
+    request.planner.jobs.clear()  # they were planned only for their keys
     return keys
 
 
@@ -142,6 +147,20 @@ def _trained_on(request: Request, run: RunResult, dataset: DatasetDefinition | N
     except MissingDataError:
         return now.items() <= identity["data"].items() and f" on {dataset.name}/" in _record(run).label
     return identity["data"]["fingerprint"] == split.fingerprint
+
+
+def _leaks(request: Request, runs: list[RunResult], dataset: DatasetDefinition | None) -> str:
+    """Names the runs that could not be scored on the dataset anyway."""
+    scored: set[str] = set()
+    with suppress(InputError):
+        if dataset and not (files := request.planner.dataset(dataset)).published:
+            scored = set(files.split(files.report_split).image_digests)
+    shared = {run.name: scored & images_trained_on(run.weights[0]) for run in runs if run.weights[0].exists()}
+    return "".join(
+        f"\n{name} was trained on {len(images):,} of the images that would be scored, so it would be refused."
+        for name, images in shared.items()
+        if images
+    )
 
 
 def _listed(runs: list[RunResult]) -> str:
