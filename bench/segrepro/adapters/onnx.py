@@ -26,6 +26,7 @@ _INPUT_TYPES = {
     "tensor(double)": np.float64,
     "tensor(uint8)": np.uint8,
 }
+_CUDA = "CUDAExecutionProvider"
 
 
 class Onnx:
@@ -145,11 +146,10 @@ class _Graph(nn.Module):
         return output.permute(0, 3, 1, 2) if (last if first != last else self._channels_last) else output
 
     def _session(self, device: torch.device) -> Any:
-        providers: list[Any] = ["CPUExecutionProvider"]
-        if device.type == "cuda" and "CUDAExecutionProvider" in self._runtime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
-        else:
-            device = torch.device("cpu")
+        on_gpu = [(_CUDA, {"device_id": device.index or 0})] if device.type == "cuda" else []
+        if device.type != "cpu" and not (on_gpu and _CUDA in self._runtime.get_available_providers()):
+            raise self._no_gpu(device)
+        providers = [*on_gpu, "CPUExecutionProvider"]
         if device not in self._sessions:
             options = self._runtime.SessionOptions()
             options.intra_op_num_threads = torch.get_num_threads()
@@ -162,7 +162,15 @@ class _Graph(nn.Module):
                 raise InputError(
                     f"Cannot load {self.path} ({first_line(error)}). Export it again."
                 ) from error
+        if on_gpu and _CUDA not in self._sessions[device].get_providers():  # it falls back in silence
+            raise self._no_gpu(device)
         return self._sessions[device]
+
+    def _no_gpu(self, device: torch.device) -> InputError:
+        """Its CPU's timings would otherwise carry the GPU's name."""
+        install = ", or install an onnxruntime-gpu that suits your CUDA in place of onnxruntime"
+        fix = f"Use --device cpu{install if device.type == 'cuda' else ''}."
+        return InputError(f"ONNX Runtime cannot run {self.path} on {device}. {fix}")
 
 
 class _FittedGraph(Fitted):

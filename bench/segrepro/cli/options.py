@@ -47,7 +47,7 @@ store = click.option(
     "--store", type=FOLDER, default="runs", show_default=True, help="Where finished work is kept."
 )
 out = click.option("--out", type=FOLDER, help="Where reports go.  [default: reports/PROFILE]")
-device = click.option("--device", default="auto", show_default=True, help="cpu, cuda or cuda:N.")
+device = click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:N or mps.")
 seeds = click.option("--seeds", type=click.IntRange(min=1), default=1, help="Train each run with N seeds.")
 settings = click.option(
     "--set",

@@ -50,7 +50,7 @@ _options = options.combined(
         "--device",
         default="auto",
         show_default=True,
-        help="cpu, cuda:N, or a list that runs one job on each, such as cuda:0,cuda:1. auto takes every GPU.",
+        help="cpu, cuda:N, mps, or a list that runs a job on each: cuda:0,cuda:1. auto takes every GPU.",
     ),
     click.option(
         "--workers",

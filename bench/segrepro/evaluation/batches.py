@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from segrepro.catalog.advice import SMALLER_IMAGE
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.hardware import Hardware, upload
 from segrepro.out_of_memory import Halving, advising
@@ -81,9 +82,8 @@ def within_memory(
 ) -> Iterator[T]:
     """The result of `work` on each batch, or on each of its parts once a whole one has not fitted."""
     halving = Halving()
-    advice = "Label it in parts with --set window=512, or at a smaller size with --set 'warp=[HEIGHT,WIDTH]'."
     for batch in batches:
-        with advising(hardware, "one image of {1}×{0} pixels".format(*batch[0].size), advice):
+        with advising(hardware, "one image of {1}×{0} pixels".format(*batch[0].size), SMALLER_IMAGE):
             yield from halving.map(work, batch)
 
 

@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from segrepro.catalog.advice import SMALLER_MODEL
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError, SegreproError, unknown_name
 from segrepro.evaluation.batches import Sample, stacked_features
 from segrepro.evaluation.tta import View, log_of, over_views
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
+from segrepro.out_of_memory import advising
 from segrepro.progress import say
 from segrepro.protocols import OracleSegmenter, Prediction, RegionSegmenter, Segmenter
 from segrepro.readers.io.decode import check_size
@@ -32,7 +34,8 @@ _RULED_OUT = -1e4
 @contextmanager
 def evaluating(model: object, hardware: Hardware) -> Iterator[None]:
     """Put a torch model on the device in evaluation mode, and give each layer its mode back afterwards."""
-    network = hardware.place(model) if isinstance(model, nn.Module) else nn.Module()
+    with advising(hardware, "the model's weights", SMALLER_MODEL):
+        network = hardware.place(model) if isinstance(model, nn.Module) else nn.Module()
     modes = {layer: layer.training for layer in network.modules()}
     network.eval()
     try:

@@ -1,8 +1,16 @@
 """What `--device` means."""
 
+from collections.abc import Iterable
+
 import torch
 
-from segrepro.hardware import Hardware, automatic_devices
+from segrepro.errors import InputError
+from segrepro.execution.resources import Resources
+from segrepro.hardware import Hardware, automatic_devices, gpu_fault, usable_gpus
+from segrepro.planning.jobs import Job
+from segrepro.progress import say
+
+_GPU_PROFILES = {"fast", "paper"}
 
 
 def listed_devices(text: str) -> list[str]:
@@ -15,5 +23,16 @@ def listed_devices(text: str) -> list[str]:
     return names
 
 
-def is_spoilt(device: str) -> bool:
+def check_for_gpu(jobs: Iterable[Job], resources: Resources) -> None:
+    """A training that was meant for a GPU must not take to the CPU unnoticed."""
+    profiles = _GPU_PROFILES & {job.requested.get("profile") for job in jobs if job.recipe}
+    if not profiles or resources.slurm or resources.device != "auto" or usable_gpus():
+        return
+    meant = f"The {min(profiles)} profile is meant for a GPU"
+    if fault := gpu_fault():
+        raise InputError(f"{meant}, but {fault}. To train on the CPU all the same, use --device cpu.")
+    say(f"{meant}, and this machine has none. `segrepro plan` says how long the CPU will take.")
+
+
+def is_broken(device: str) -> bool:
     return Hardware(torch.device(device), "float32").is_broken

@@ -47,8 +47,10 @@ def prepared(jobs: dict[str, Job], store: Store, resources: Resources, fresh: bo
         set_aside_damaged_results(store)
         waiting = jobs if fresh else pending(jobs, store, reopen_if_unusable)
         if waiting:
+            from segrepro.execution.devices import check_for_gpu
             from segrepro.execution.preflight import preflight
 
+            check_for_gpu(waiting.values(), resources)
             preflight(waiting.values(), store, resources)
         if fresh:
             reopen(store, jobs)
@@ -92,8 +94,8 @@ def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[st
 
 
 def _run_here(schedule: Schedule, resources: Resources) -> None:
-    """Stops early if a job spoils the GPU for this process. A worker can still run the others."""
-    from segrepro.execution.devices import is_spoilt
+    """Stops early if a job breaks the GPU for this process. A worker can still run the others."""
+    from segrepro.execution.devices import is_broken
 
     while schedule.unfinished:
         if (job := schedule.next()) is None:
@@ -106,7 +108,7 @@ def _run_here(schedule: Schedule, resources: Resources) -> None:
             if isinstance(error, DiskFullError) or (resources.ranks and resources.ranks.lost):
                 raise
             schedule.end(job, error)
-            if not resources.ranks and is_spoilt(resources.device):
+            if not resources.ranks and is_broken(resources.device):
                 return
         else:
             schedule.end(job, None)

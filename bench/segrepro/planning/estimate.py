@@ -2,21 +2,22 @@
 
 import math
 import os
-import shutil
+import platform
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
-from segrepro.catalog.definitions import Recipe
+from segrepro.cards import Card, cards, driver_fault, mixed_precision
 from segrepro.catalog.models import ModelSpec
+from segrepro.planning.gpu_memory import Need, gpu_need
 from segrepro.planning.jobs import Job
+from segrepro.planning.pixels import image_megapixels, input_megapixels, mean_sample_megapixels, number
 from segrepro.readers.io.prefetch import worker_count
-from segrepro.scoring.protocol import evenly_spaced
 from segrepro.store.results import JobRecord
 from segrepro.store.store import Store
 
 _PASSES_PER_STEP = 3  # forward, and backward for both inputs and weights
 _FROZEN_STAGE_SHARE = 0.1  # of the arithmetic, which then has no backward pass
-_SAMPLED_IMAGES = 5
 _ASSUMED_GFLOP_PER_MEGAPIXEL = 400.0  # about a ResNet-50 with a decoder
 _OVERHEAD_GFLOP_PER_IMAGE = 0.25  # the arithmetic that would fit in the time spent outside the network
 _LABEL_GFLOP_PER_MEGAPIXEL = 15.0  # the same, for augmentation and the loss
@@ -24,13 +25,18 @@ _THREAD_POWER = 0.8  # two threads train about 1.7 times as fast as one
 _STARTUP_SECONDS = 0.3
 _LONG_ENOUGH_SECONDS = 20.0
 _BFLOAT16_CORE_RATE, _FLOAT32_CORE_RATE, _GPU_RATE = 250.0, 45.0, 50_000.0  # GFLOP/s, sustained
+_APPLE_RATE = 3_000.0
+_APPLE_CHIP = (platform.system(), platform.machine()) == ("Darwin", "arm64")
 
 
 class Estimator:
     def __init__(self, store: Store, device: str) -> None:
         self._store = store
-        self._on_gpu = device.startswith("cuda") or (device == "auto" and bool(shutil.which("nvidia-smi")))
-        self._megapixels: dict[str, float] = {}
+        self.card = _smallest_card(device)
+        """The GPU that jobs must fit, if the driver shows one that torch can use."""
+        self._on_apple = device.startswith("mps") or (device == "auto" and _APPLE_CHIP)
+        self.on_gpu = bool(self.card) or self._on_apple or device.startswith("cuda")
+        self._megapixels: dict[str, list[float]] = {}
         self._timed = [record for record in store.records() if self._is_like_this_machine(record)]
 
     @property
@@ -41,19 +47,29 @@ class Estimator:
     def seconds(self, job: Job) -> float:
         if job.data is None:
             return _STARTUP_SECONDS
+        return _STARTUP_SECONDS + _gflop(job, statistics.mean(self._images(job))) / self._rate(job)
+
+    def gpu_need(self, job: Job) -> Need | None:
+        """With no card to ask, as on a cluster's login node, `auto` is taken for mixed precision."""
+        automatic = mixed_precision(self.card.capability) if self.card else "bfloat16"
+        precision = job.precision if job.precision != "auto" else "float32" if self._on_apple else automatic
+        return gpu_need(job, max(self._images(job)), precision) if job.data else None
+
+    def _images(self, job: Job) -> list[float]:
+        assert job.data is not None
         if job.data.fingerprint not in self._megapixels:
-            self._megapixels[job.data.fingerprint] = _mean_megapixels(job, self._store)
-        return _STARTUP_SECONDS + _gflop(job, self._megapixels[job.data.fingerprint]) / self._rate(job)
+            self._megapixels[job.data.fingerprint] = image_megapixels(job.data.open(self._store))
+        return self._megapixels[job.data.fingerprint]
 
     def _is_like_this_machine(self, record: JobRecord) -> bool:
-        return bool(record.gflop_per_second) and record.device.endswith("threads") != self._on_gpu
+        return bool(record.gflop_per_second) and record.device.endswith("threads") != self.on_gpu
 
     def _rate(self, job: Job) -> float:
         timed = [record for record in self._timed if record.kind == job.kind] or self._timed
         if timed:
             return statistics.median(map(self._rate_here, timed))
-        if self._on_gpu:
-            return _GPU_RATE
+        if self.on_gpu:
+            return _APPLE_RATE if self._on_apple else _GPU_RATE
         cpuinfo = Path("/proc/cpuinfo")
         bfloat16 = job.precision != "float32" and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
         return _threads() ** _THREAD_POWER * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
@@ -61,7 +77,7 @@ class Estimator:
     def _rate_here(self, record: JobRecord) -> float:
         """A job may have shared the cores with another, as under `--device cpu,cpu`."""
         rate = record.gflop_per_second or 0.0
-        return rate if self._on_gpu else rate * (_threads() / int(record.device.split()[-2])) ** _THREAD_POWER
+        return rate if self.on_gpu else rate * (_threads() / int(record.device.split()[-2])) ** _THREAD_POWER
 
 
 def _threads() -> int:
@@ -70,18 +86,19 @@ def _threads() -> int:
     return min(int(asked), worker_count()) if asked.isdecimal() and int(asked) else worker_count()
 
 
-def learned_rate(job: Job, store: Store, seconds: float) -> float | None:
-    """The speed that a finished job shows, unless start-up or a guessed cost could explain it."""
-    if seconds < _LONG_ENOUGH_SECONDS or job.data is None or job.model.gflop_per_megapixel is None:
+def _smallest_card(device: str) -> Card | None:
+    names = {"cuda:0" if name.strip() == "cuda" else name.strip() for name in device.split(",")}
+    if names == {"cpu"} or driver_fault():
         return None
-    return _gflop(job, _mean_megapixels(job, store)) / seconds
+    chosen = [card for card in cards() if names & {"auto", f"cuda:{card.index}"}]
+    return min(chosen, key=lambda card: card.memory_bytes, default=None)
 
 
-def _mean_megapixels(job: Job, store: Store) -> float:
-    assert job.data is not None
-    split = job.data.open(store)
-    sampled = evenly_spaced(len(split), _SAMPLED_IMAGES)
-    return statistics.mean(math.prod(split.image(index).shape[:2]) for index in sampled) / 1e6
+def learned_rate(job: Job, megapixels: Sequence[float], seconds: float) -> float | None:
+    """The speed that a finished job shows, unless start-up or a guessed cost could explain it."""
+    if seconds < _LONG_ENOUGH_SECONDS or not megapixels or job.model.gflop_per_megapixel is None:
+        return None
+    return _gflop(job, statistics.mean(megapixels)) / seconds
 
 
 def _gflop(job: Job, megapixels: float) -> float:
@@ -95,9 +112,11 @@ def _gflop(job: Job, megapixels: float) -> float:
         return min(images, options.max_images or images) * views * each
     if recipe is None:
         return 0.0
-    frozen = min(1, _FROZEN_STAGE_SHARE * _number(job.model, "frozen_stages"))
-    network = (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model)
-    sample = (network + _LABEL_GFLOP_PER_MEGAPIXEL) * _sample_megapixels(recipe, megapixels)
+    frozen = min(1, _FROZEN_STAGE_SHARE * number(job.model, "frozen_stages"))
+    network = (
+        (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model) * number(job.model, "zoom", 1) ** 2
+    )
+    sample = (network + _LABEL_GFLOP_PER_MEGAPIXEL) * mean_sample_megapixels(recipe, megapixels)
     steps = recipe.total_steps(images)
     validated = min(steps, recipe.validations) * recipe.held_out(images)
     seen = math.prod(recipe.resize) / 1e6 if recipe.resize else megapixels
@@ -107,36 +126,12 @@ def _gflop(job: Job, megapixels: float) -> float:
 
 
 def _cost(model: ModelSpec) -> float:
-    own = model.gflop_per_megapixel or sum(map(_cost, model.parts.values())) or _ASSUMED_GFLOP_PER_MEGAPIXEL
-    return own * _number(model, "zoom", 1) ** 2
-
-
-def _number(model: ModelSpec, name: str, default: float = 0) -> float:
-    """A user's model may give one of these names to a parameter of another kind."""
-    value = model.parameters.get(name)
-    return value if isinstance(value, int | float) and value > 0 else default
+    """GFLOP for a megapixel of the network's own input."""
+    return model.gflop_per_megapixel or sum(map(_cost, model.parts.values())) or _ASSUMED_GFLOP_PER_MEGAPIXEL
 
 
 def _prediction(model: ModelSpec, megapixels: float) -> float:
-    """GFLOP for one image, for the usual ways in which a model chooses its own input size."""
+    """GFLOP for one image."""
     if "segmenter" in model.parts:
-        return (1 + _number(model, "top")) * _prediction(model.parts["segmenter"], megapixels)
-    if side := _number(model, "input_size"):
-        megapixels = side**2 / 1e6
-    elif side := _number(model, "shorter_side"):
-        megapixels = _four_by_three(side)
-    return _cost(model) * megapixels + _OVERHEAD_GFLOP_PER_IMAGE
-
-
-def _sample_megapixels(recipe: Recipe, megapixels: float) -> float:
-    if recipe.resize:
-        megapixels = math.prod(recipe.resize) / 1e6
-    elif recipe.shorter_side:
-        megapixels = _four_by_three(recipe.shorter_side)
-    if recipe.crop:
-        return min(megapixels, math.prod(recipe.crop) / 1e6)
-    return megapixels * statistics.mean(scale**2 for scale in recipe.scales)
-
-
-def _four_by_three(shorter_side: float) -> float:
-    return shorter_side**2 * 4 / 3 / 1e6
+        return (1 + number(model, "top")) * _prediction(model.parts["segmenter"], megapixels)
+    return _cost(model) * input_megapixels(model, megapixels) + _OVERHEAD_GFLOP_PER_IMAGE

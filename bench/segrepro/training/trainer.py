@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from segrepro.catalog.advice import smaller_step as memory_advice  # noqa: F401
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
@@ -51,15 +52,6 @@ def check_trainable(model: Any, name: str) -> None:
 
 def total_loss(model: Any, batch: Batch) -> Tensor:
     return torch.stack(list(model.losses(batch).values())).sum()
-
-
-def memory_advice(recipe: Recipe) -> str:
-    """The setting to change when a step does not fit."""
-    if recipe.batch_size > 1:
-        return f"Use --set batch_size={recipe.batch_size // 2}, which changes the result, or a larger GPU."
-    name, size = ("resize", recipe.resize) if recipe.resize and not recipe.crop else ("crop", recipe.crop)
-    height, width = (side * 2 // 3 for side in size or (768, 768))
-    return f"Use --set '{name}=[{height},{width}]', which changes the result, or a smaller model."
 
 
 class Trainer:

@@ -8,6 +8,8 @@ from os import fspath
 from pathlib import Path
 from typing import Any
 
+from segrepro.cards import GIB, Card, driver_fault
+from segrepro.catalog.advice import SMALLER_IMAGE, smaller_step
 from segrepro.catalog.papers import SIZE_MEASURES, Measure, Paper
 from segrepro.catalog.runs import require_effect
 from segrepro.catalog.settings import EVALUATION, PRECISION, TRAINING
@@ -15,6 +17,7 @@ from segrepro.catalog.targets import Target, select
 from segrepro.execution.execute import pending
 from segrepro.planning.bindings import Binder
 from segrepro.planning.estimate import Estimator
+from segrepro.planning.gpu_memory import Need
 from segrepro.planning.jobs import Job
 from segrepro.planning.planner import with_upstream
 from segrepro.progress import duration
@@ -108,7 +111,9 @@ def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **opt
     request, targets = read_targets(names, rows, options)
     planned, store, device = make_plan(request, targets, seeds), request.store, request.resources.device
     estimator = Estimator(store, device)
-    seconds = {key: estimator.seconds(job) for key, job in pending(planned.jobs, store).items()}
+    waiting = pending(planned.jobs, store)
+    seconds = {key: estimator.seconds(job) for key, job in waiting.items()}
+    needs = {key: need for key, job in waiting.items() if (need := estimator.gpu_need(job))}
     bindings = {(binding.paper, binding.run): binding for binding in planned.bindings}
     listed = {}
     for target in targets:
@@ -135,12 +140,28 @@ def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **opt
                 "job": job.label,
                 "state": store.state(key),
                 "seconds": seconds.get(key),
+                "gpu_gib": round(needs[key].gib, 1) if key in needs else None,
             }
             for key, job in planned.jobs.items()
         ],
         "seconds": sum(seconds.values()),
         "calibrated": estimator.calibrated,
+        "warnings": _warnings(device, estimator.card, [(waiting[key], need) for key, need in needs.items()]),
     }
+
+
+def _warnings(device: str, card: Card | None, needs: list[tuple[Job, Need]]) -> list[str]:
+    if device != "cpu" and (fault := driver_fault()):
+        return [f"No job can use this machine's GPU, because {fault}."]
+    if card is None:
+        return []
+    gib, name = card.memory_bytes / GIB, card.name
+    return [
+        f"{job.kind} {job.label} needs about {need.least_gib:.1f} GiB, and the {name} has {gib:.1f}. "
+        + (smaller_step(job.recipe) if job.recipe else SMALLER_IMAGE)
+        for job, need in needs
+        if need.least_gib > gib
+    ]
 
 
 def describe(plan: dict[str, Any]) -> str:
@@ -153,6 +174,7 @@ def describe(plan: dict[str, Any]) -> str:
             job["key"],
             job["state"],
             duration(job["seconds"]) if job["seconds"] else "",
+            f"{job['gpu_gib']} GiB" if job["gpu_gib"] else "",
         )
         for job in plan["jobs"]
     ]
@@ -164,8 +186,9 @@ def describe(plan: dict[str, Any]) -> str:
     sections = [
         Table(["Target", "Row", "Run", "State", "Note"], rows).text(borders=False),
         "\n".join(f"[{number}] {lack}" for number, lack in enumerate(lacks, start=1)),
-        Table(["Job", "", "Key", "State", "Estimate"], jobs).text(borders=False) if jobs else "",
+        Table(["Job", "", "Key", "State", "Estimate", "On a GPU"], jobs).text(borders=False) if jobs else "",
         f"{total}.",
+        "\n".join(f"Warning: {warning}" for warning in plan["warnings"]),
     ]
     return "\n\n".join(filter(None, sections))
 
