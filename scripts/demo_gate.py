@@ -13,7 +13,7 @@ from segrepro.files import read_text, write_text
 from segrepro.gate import render
 from segrepro.gate.accept import accept
 from segrepro.gate.check import Gate, check
-from segrepro.gate.entries import EXIT_CODES, Check
+from segrepro.gate.entries import EXIT_CODES, Check, Grade
 
 CI = Path(__file__).parents[1] / ".ci"
 RETRAINED, RESCORED, LOSSES = (
@@ -38,7 +38,8 @@ def check_losses(losses: Losses, baseline: Losses) -> Gate:
         for point, (old, new) in enumerate(zip(expected, losses[name], strict=True), 1):
             allowed = LOSS_FLOOR + LOSS_SHARE * old
             same = abs(new - old) <= allowed
-            grade, reason = ("passed", "the same loss") if same else ("regression", "another loss")
+            grade: Grade = "passed" if same else "regression"
+            reason = "the same loss" if same else "another loss"
             checks.append(Check(f"{name} / loss {point}", "score", grade, reason, old, new, allowed))
     return Gate(f"The first steps of training against {LOSSES.name}", checks)
 

@@ -16,6 +16,14 @@ def span(low: float | None, high: float | None, sign: str = "") -> str:
     return "n/a" if percent(low) == "n/a" else f"{percent(low, sign)} to {percent(high, sign)}"
 
 
+def significant(value: float | None, digits: int = 3) -> str:
+    """That many digits, or every whole one, and never an exponent. None is empty."""
+    if value is None:
+        return ""
+    exponent = int(f"{value:.{digits - 1}e}".partition("e")[2] or 0)
+    return f"{value:.{max(0, digits - 1 - exponent)}f}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -59,7 +59,7 @@ def test_dropped_zeros_do_not_loosen_the_gate(tmp_path):
     [
         (CLEAN.replace("134489759", '"134,489,759"'), "thousands separators"),
         (CLEAN.replace("512.449123", '"1,512"'), "one decimal mark"),
-        (CLEAN.replace("7.123456", "07-Dec"), '"07-Dec": it is not a plain number'),
+        (CLEAN.replace("7.123456", "07-Dec"), '"07-dec": it is not a plain number'),
         (CLEAN.replace("7.123456", "nan"), "cannot be a baseline"),
         (CLEAN.replace(",measured,low", ",score,low"), "with the columns"),
         (CLEAN + as_csv([CELLS[1] | {"measured": 9}]).partition("\n")[2], "twice"),

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from handmade_store import Study, counts, read_csv, training
 from segrepro.cli.main import main
 from segrepro.errors import InputError
+from segrepro.formatting import significant
 from segrepro.outputs import Outputs
 from segrepro.profiling.rows import Row
 from segrepro.reporting.profile import tables as speed
@@ -169,7 +170,7 @@ def test_files_keep_names_as_text_and_say_what_broke(study):
     ("value", "text"), [(0.012345, "0.0123"), (9.996, "10.0"), (12345.6, "12346"), (0, "0.00")]
 )
 def test_figures_have_three_digits(value, text):
-    assert speed.figure(value) == text
+    assert significant(value) == text
 
 
 def test_a_note_is_said_of_all_only_if_every_row_has_it():

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from segrepro.catalog.papers import SIZE_MEASURES, TIME_MEASURES, Measure
 from segrepro.errors import InputError
 from segrepro.files import read_text
-from segrepro.gate.entries import NOT_REACHED, Entry, Kind
+from segrepro.gate.entries import NOT_REACHED, Entry
 from segrepro.gate.records import CellRecord, ProfileRecord, ScoresRecord
 from segrepro.metrics.scores import METRICS
 from segrepro.profiling.rows import OK, quick
@@ -22,6 +22,7 @@ from segrepro.store.results import Record
 
 _CELL_HEADINGS = ("paper", "table", "dataset", "row", "column", "measured", "status")
 _PROFILE_HEADINGS = ("model", "parameters", "size_mib")
+_COPIED = {"device", "arithmetic", "run", "weights", "seeds", "seed_sd", "seed_values"}
 _SPEEDS = {
     "latency_ms": "forward",
     "forward_images_per_second": "forward",
@@ -101,34 +102,27 @@ def _records(schema: type[Record], rows: Rows) -> list[Any]:
     return records
 
 
-def _half_unit(number: Decimal, finest: Sequence[Decimal] = ()) -> float:
-    """How far rounding may have moved `number`.
+def _half_unit(number: Decimal, decimals: int = -999, digits: int = 0) -> float:
+    """How far rounding may have moved `number`, in a file whose finest has so many decimals or digits.
 
-    Spreadsheets drop trailing zeros, so 53 in a file whose `finest` score is 41.25 is taken for 53.00.
+    Spreadsheets drop trailing zeros, so 53 beside 41.25 is taken for 53.00.
     """
     if not number.is_finite():
         return 0.0
-    shapes = [each.as_tuple() for each in (number, *finest)]
-    by_decimals = min(int(shape.exponent) for shape in shapes)
-    by_digits = number.adjusted() + 1 - max(len(shape.digits) for shape in shapes)
-    return 10.0 ** min(max(by_decimals, by_digits), 300) / 2
+    exponent = min(int(number.as_tuple().exponent), max(-decimals, number.adjusted() + 1 - digits))
+    return 10.0 ** min(exponent, 300) / 2
 
 
 def _cells(rows: Rows) -> Iterator[Entry]:
-    unreached = {"measured": None, "reached": False}
-    rows = [
-        (at, row | unreached if str(row.get("measured")).casefold() == NOT_REACHED else row)
-        for at, row in rows
-    ]
-    cells = [(cell, _cell(cell)) for cell in _records(CellRecord, rows)]
+    cells = [(cell.measured, _cell(cell)) for cell in _records(CellRecord, rows)]
     scores = [
-        cell.measured for cell, entry in cells if entry.kind == "score" and entry.value and not entry.fault
+        shown.as_tuple() for shown, each in cells if each.kind == "score" and each.value and not each.fault
     ]
-    most_decimals = min(scores, key=lambda each: each.as_tuple().exponent, default=None)
-    most_digits = max(scores, key=lambda each: len(each.as_tuple().digits), default=None)
-    for cell, entry in cells:
-        finest = (most_decimals, most_digits) if scores and entry.kind != "size" else ()
-        yield entry if entry.value is None else replace(entry, rounding=_half_unit(cell.measured, finest))
+    decimals = max((-score.exponent for score in scores), default=-999)
+    digits = max((len(score.digits) for score in scores), default=0)
+    for shown, entry in cells:
+        finest = () if entry.kind == "size" else (decimals, digits)
+        yield entry if entry.value is None else replace(entry, rounding=_half_unit(shown, *finest))
 
 
 def _cell(cell: CellRecord) -> Entry:
@@ -136,30 +130,23 @@ def _cell(cell: CellRecord) -> Entry:
         measure = Measure.named(cell.column).kind
     except ValueError:
         measure = "a class's IoU"
-    kind: Kind = (
-        "size" if measure in SIZE_MEASURES else "convergence" if measure in TIME_MEASURES else "score"
-    )
-    entry = Entry(
+    claims_a_value, value = cell.status in ("measured", "stand-in"), cell.measured
+    gap = ": ".join(filter(None, [cell.status, cell.note]))
+    if claims_a_value:
+        gap = NOT_REACHED if value == NOT_REACHED else f"its status is {cell.status}, but its value is empty"
+    conditions = cell.protocol, cell.profile and f"{cell.profile} profile", cell.status
+    return Entry(
         (cell.paper, cell.table, cell.dataset, cell.row),
         cell.column,
-        kind,
+        "size" if measure in SIZE_MEASURES else "convergence" if measure in TIME_MEASURES else "score",
+        float(value) if claims_a_value and isinstance(value, Decimal) else None,
+        gap,
+        broken=cell.status == "failed" or (claims_a_value and value is None),
         lower_is_better=measure in (*TIME_MEASURES, "break_even"),
         point=0.01 if measure == "break_even" else 1.0,
-        protocol="; ".join(
-            filter(None, [cell.protocol, cell.profile and f"{cell.profile} profile", cell.status])
-        ),
-        **cell.model_dump(
-            include={"device", "arithmetic", "run", "weights", "seeds", "seed_sd", "seed_values"}
-        ),
+        protocol="; ".join(filter(None, conditions)),
+        **cell.model_dump(include=_COPIED),
     )
-    if cell.status not in ("measured", "stand-in"):
-        return replace(
-            entry, gap=": ".join(filter(None, [cell.status, cell.note])), broken=cell.status == "failed"
-        )
-    if cell.measured is not None:
-        return replace(entry, value=float(cell.measured))
-    gap = f"its status is {cell.status}, but its value is empty" if cell.reached else NOT_REACHED
-    return replace(entry, gap=gap, broken=cell.reached)
 
 
 def _scores(scores: ScoresRecord) -> Iterator[Entry]:
@@ -183,7 +170,10 @@ def _scores(scores: ScoresRecord) -> Iterator[Entry]:
 def _profile(rows: Sequence[ProfileRecord]) -> Iterator[Entry]:
     sizes: dict[tuple[str, ...], Entry] = {}
     for row in rows:
-        conditions = [row.classes and f"{row.classes} classes", row.profile and f"{row.profile} profile"]
+        conditions = [
+            f"{row.classes} classes" if row.classes else "",
+            row.profile and f"{row.profile} profile",
+        ]
         protocol = "; ".join(filter(None, conditions))
         for column in ("parameters", "size_mib", "gflops"):
             if (printed := getattr(row, column)) is not None:

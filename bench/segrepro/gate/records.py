@@ -21,7 +21,7 @@ def _plain_number(value: Any, info: ValidationInfo) -> Any:
         if len(info.context) > 1:
             raise ValueError("save numbers with one decimal mark, and no thousands separators")
     try:
-        return Decimal(value.replace("−", "-").replace(",", ".").replace("sNaN", "NaN"))
+        return Decimal(value.lower().replace("−", "-").replace(",", ".").replace("snan", "nan"))
     except InvalidOperation:
         raise ValueError("it is not a plain number, such as 41.2") from None
 
@@ -34,10 +34,12 @@ def _json_cell(value: Any) -> Any:
 
 
 _NUMBER, _JSON = BeforeValidator(_plain_number), BeforeValidator(_json_cell)
+_CASELESS = BeforeValidator(lambda value: value.casefold() if isinstance(value, str) else value)
 _LISTED = BeforeValidator(lambda text: str(text).replace("|", " ").split())
 
 Printed = Annotated[Decimal, Field(allow_inf_nan=True), _NUMBER]
 """A number with the digits that the file shows, which tell how it was rounded."""
+_Status = Literal["measured", "stand-in", "quoted", "missing", "failed", "awaiting-server"]
 _Count = Annotated[PositiveInt, _NUMBER]
 _Amount = Annotated[float, Field(ge=0, lt=1e18)]
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -51,13 +53,8 @@ class CellRecord(Record):
     dataset: str = ""
     row: str
     column: str
-    status: Annotated[
-        Literal["measured", "stand-in", "quoted", "missing", "failed", "awaiting-server"],
-        BeforeValidator(lambda text: str(text).casefold()),
-    ]
-    measured: Printed | None = None
-    reached: bool = True
-    """False where the file says `not reached` in place of a value."""
+    status: Annotated[_Status, _CASELESS]
+    measured: Annotated[Printed | Literal["not reached"] | None, _CASELESS] = None
     note: str = ""
     profile: str = ""
     protocol: str = ""

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from segrepro.errors import InputError
-from segrepro.formatting import counted
+from segrepro.formatting import counted, significant
 from segrepro.gate.check import Gate
 from segrepro.gate.entries import EXIT_CODES, Check
 from segrepro.markup import escape_markdown
@@ -18,6 +19,7 @@ from segrepro.table import Table
 MOST_LISTED = 50
 """In one table of the summary. A comment on a pull request has a length limit."""
 
+_number = partial(significant, digits=4)
 _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -127,9 +129,3 @@ def _explained(check: Check) -> str:
         return check.reason
     allowed = "" if check.tolerance is None else f", with {_number(check.tolerance)} allowed"
     return f"{check.reason}; {_number(check.baseline)} became {_number(check.value)}{allowed}"
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:.0f}" if abs(value) >= 1e5 else f"{float(f'{value:.5g}'):g}"

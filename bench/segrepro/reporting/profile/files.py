@@ -27,5 +27,10 @@ def profile_files(rows: Sequence[Row], store: Store) -> dict[str, str | bytes | 
     scores = stored_scores(rows, store)
     listed = "[\n" + ",\n".join(map(json.dumps, as_json(rows))) + "\n]\n"
     accuracy = (accuracy_csv(scores), accuracy_plot(scores)) if scores else (None, None)
-    contents = listed, profile_csv(rows), page(rows, bool(scores)), profile_plot(rows), *accuracy
-    return dict(zip(FILES, contents, strict=True))
+    contents: list[str | bytes | None] = [
+        listed,
+        profile_csv(rows),
+        page(rows, bool(scores)),
+        profile_plot(rows),
+    ]
+    return dict(zip(FILES, [*contents, *accuracy], strict=True))

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from segrepro.formatting import significant
 from segrepro.profiling.rows import OK, Row
 from segrepro.reporting.convergence import convergence
 from segrepro.reporting.profile.accuracy import Score
 from segrepro.reporting.profile.curves import Family
-from segrepro.reporting.profile.tables import figure, label, setting
+from segrepro.reporting.profile.tables import label, setting
 from segrepro.reporting.render.figure import as_png, styled, titled
 
 _COLOURS = [colormaps["tab10"](number) for number in range(10)]
@@ -40,7 +41,7 @@ def profile_plot(rows: Sequence[Row]) -> bytes:
     for axes, (key, title) in zip(panels[timed:], bars.items(), strict=True):
         values = [getattr(row, key) for row in rows]
         drawn = axes.barh(range(len(rows)), [value or 0 for value in values], color="#9db7cf", height=0.7)
-        axes.bar_label(drawn, [figure(value) or "" for value in values], padding=2, fontsize=8)
+        axes.bar_label(drawn, list(map(significant, values)), padding=2, fontsize=8)
         axes.margins(x=0.25)
         axes.set_xlabel(title)
     return as_png(page)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 
+from segrepro.formatting import significant
 from segrepro.markup import escape_markdown
 from segrepro.profiling.rows import FLOPS_UNIT, OK, Row
 from segrepro.reporting.wording import grouped
@@ -11,14 +12,6 @@ from segrepro.table import Table
 _FEW_SAMPLES = 20
 
 Column = tuple[str, Callable[[Row], object]]
-
-
-def figure(value: float | None) -> str | None:
-    """Three significant digits, or every whole one, and never an exponent."""
-    if value is None:
-        return None
-    rounded = f"{value:.2e}"
-    return f"{value:.{max(0, 2 - int(rounded.partition('e')[2]))}f}"
 
 
 _CONDITIONS: list[Column] = [
@@ -33,24 +26,24 @@ _SIZE: list[Column] = [
 ]
 _SECTIONS: dict[str, list[Column]] = {
     "Forward pass": [
-        ("GFLOPs", lambda row: figure(row.gflops)),
-        ("Median ms", lambda row: figure(row.latency_ms)),
-        ("p95 ms", lambda row: figure(row.latency_p95_ms)),
-        ("Images/s", lambda row: figure(row.forward_images_per_second)),
+        ("GFLOPs", lambda row: significant(row.gflops)),
+        ("Median ms", lambda row: significant(row.latency_ms)),
+        ("p95 ms", lambda row: significant(row.latency_p95_ms)),
+        ("Images/s", lambda row: significant(row.forward_images_per_second)),
         ("% of peak", lambda row: _percent(row.matmul_peak_share)),
-        ("Peak MiB", lambda row: figure(row.forward_peak_mib)),
-        ("Compile s", lambda row: figure(row.forward_compile_seconds)),
+        ("Peak MiB", lambda row: significant(row.forward_peak_mib)),
+        ("Compile s", lambda row: significant(row.forward_compile_seconds)),
         ("Samples", lambda row: len(row.samples.get("forward", ())) or None),
     ],
     "File to mask": [
-        ("Images/s", lambda row: figure(row.file_to_mask_images_per_second)),
+        ("Images/s", lambda row: significant(row.file_to_mask_images_per_second)),
         ("% waiting for data", lambda row: _percent(row.file_to_mask_data_wait_share)),
     ],
     "Training": [
-        ("Images/s", lambda row: figure(row.train_images_per_second)),
+        ("Images/s", lambda row: significant(row.train_images_per_second)),
         ("% waiting for data", lambda row: _percent(row.train_data_wait_share)),
-        ("Peak MiB", lambda row: figure(row.train_peak_mib)),
-        ("Compile s", lambda row: figure(row.train_compile_seconds)),
+        ("Peak MiB", lambda row: significant(row.train_peak_mib)),
+        ("Compile s", lambda row: significant(row.train_compile_seconds)),
     ],
 }
 
@@ -69,7 +62,11 @@ def profile_csv(rows: Sequence[Row]) -> str:
 def tables(rows: Sequence[Row]) -> str:
     """Markdown. A condition that every row shares is said once, and not given a column."""
     models = list({row.model: row for row in rows}.values())
-    about: list[Column] = [("Classes", lambda row: row.classes), ("Weights", _weights), *_SIZE]
+    about: list[Column] = [
+        ("Classes", lambda row: row.classes),
+        ("Weights", lambda row: None if row.weights == "none" else row.weights),
+        *_SIZE,
+    ]
     stages = dict.fromkeys(stage for row in rows for stage in row.stage_ms)
     sections = _SECTIONS | {"Forward pass by stage, median ms": [_stage_column(stage) for stage in stages]}
     parts = [setting(rows), "## Size", _table(models, [], about) or "No model was built."]
@@ -110,7 +107,7 @@ def _varied(rows: Sequence[Row]) -> list[Column]:
 def page(rows: Sequence[Row], with_accuracy: bool) -> str:
     reading = ["MiB under Size is of the parameters in float32."]
     if timed := [row for row in rows if row.samples]:
-        peaks = {row.precision: figure(row.matmul_peak_gflops) for row in timed if row.matmul_peak_gflops}
+        peaks = {row.precision: row.matmul_peak_gflops for row in timed if row.matmul_peak_gflops}
         uncounted = sorted({name for row in timed for name in row.uncounted})
         data = dict.fromkeys(str(row.data) for row in timed)
         reading += [
@@ -121,7 +118,7 @@ def page(rows: Sequence[Row], with_accuracy: bool) -> str:
             "Peak MiB counts tensors, weights included.",
             f"Images: {'; '.join(data)}.",
             *(
-                f"The measured matrix-multiply peak in {name} is {peak} GFLOP/s."
+                f"The measured matrix-multiply peak in {name} is {significant(peak)} GFLOP/s."
                 for name, peak in peaks.items()
             ),
         ]
@@ -134,7 +131,7 @@ def page(rows: Sequence[Row], with_accuracy: bool) -> str:
 
 def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column]) -> str:
     """Without the rows and columns that would be empty. A row that broke off stays, to say so."""
-    measured = [row for row in rows if any(value(row) is not None for _, value in columns)]
+    measured = [row for row in rows if any(value(row) not in (None, "") for _, value in columns)]
     is_speed = any(title == "Images/s" for title, _ in columns)
     every = [("Model", lambda row: row.model), *conditions, *columns]
     lines = (
@@ -147,11 +144,7 @@ def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column])
 
 
 def _stage_column(stage: str) -> Column:
-    return stage.capitalize(), lambda row: figure(row.stage_ms.get(stage))
-
-
-def _weights(row: Row) -> str | None:
-    return None if row.weights == "none" else row.weights
+    return stage.capitalize(), lambda row: significant(row.stage_ms.get(stage))
 
 
 def _percent(share: float | None) -> str | None:
