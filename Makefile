@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
+# `make test LOCK=` tries the newest releases instead, in a checkout that has no .venv yet.
+LOCK ?= requirements.lock
+INSTALL = $(BIN)/pip install --quiet $(if $(LOCK),--constraint $(LOCK)) --editable
 
-.PHONY: reproduce test lint gate
+.PHONY: reproduce test lint gate lock rehearse
 
 reproduce: .venv/.core
 	$(BIN)/segrepro reproduce $(ARGS)
@@ -19,15 +22,25 @@ lint: .venv/.dev
 gate: .venv/.core
 	scripts/gate-demo
 
+# Pins what pyproject.toml has gained. ARGS=--upgrade renews every version.
+lock: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--system-certs --no-header --no-annotate --output-file requirements.lock $(ARGS)
+
+# Every benchmark at a tiny size, with no target asserted. Those whose peer is not installed are skipped.
+rehearse: .venv/.dev
+	OMP_NUM_THREADS=1 SEGREPRO_BENCH_SMALL=1 $(BIN)/pytest tests/benchmarks --quiet --benchmark-quiet $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+.venv/.core: pyproject.toml $(LOCK) | $(BIN)/python
+	$(INSTALL) .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/.dev: pyproject.toml $(LOCK) | $(BIN)/python
+	$(INSTALL) '.[dev]'
 	touch $@ .venv/.core
 
 .PHONY: bench gpu-check

@@ -43,4 +43,5 @@ def test_python(tmp_path, monkeypatch):
     names = {}
     for _, code in examples("python.md"):
         exec(code, names)
-    assert names["result"].images == 8 and not list(tmp_path.iterdir())
+        assert "plain" in names or not list(tmp_path.iterdir()), "only training writes to the store"
+    assert names["result"].images == 8

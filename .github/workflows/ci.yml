@@ -44,3 +44,17 @@ jobs:
             reports/demo/gate*.xml
             reports/demo/results.csv
           if-no-files-found: warn
+
+  # Shows what the next `make lock ARGS=--upgrade` would break. It never blocks a merge.
+  newest-releases:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    continue-on-error: true
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make test LOCK=

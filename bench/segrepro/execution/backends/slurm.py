@@ -5,7 +5,6 @@ Slurm's queue is the only record of what was submitted: a job's name there holds
 
 import os
 import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from segrepro.errors import InputError, SegreproError
+from segrepro.execution.backends.squeue import squeue
 from segrepro.execution.resources import Resources, SlurmOptions
 from segrepro.execution.run_job import run_job
 from segrepro.execution.schedule import Detached, Schedule
@@ -94,13 +94,6 @@ def queued(store: Store, keys: list[str]) -> dict[str, Queued]:
     # With SLURM_CLUSTERS set, a line that names the cluster comes first.
     rows = (line.split() for line in listing.stdout.splitlines() if line.startswith("segrepro-"))
     return {names[name]: Queued(job_id, state == "RUNNING") for name, job_id, state in rows}
-
-
-def squeue(*arguments: str) -> subprocess.CompletedProcess[str]:
-    """Without the user's SQUEUE_* defaults, which can hide queued jobs or show finished ones."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-    command = ["squeue", "--noheader", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from submitit import JobEnvironment
 from submitit.core.utils import UncompletedJobError
 from submitit.helpers import Checkpointable
 
-from segrepro.execution.backends.slurm import squeue
+from segrepro.execution.backends.squeue import squeue
 from segrepro.execution.logs import sent_to_log
 from segrepro.execution.resources import Resources
 from segrepro.execution.run_job import DiskFullError, run_job
