@@ -30,7 +30,8 @@ _FORMS = {
     "road,7": _NAME + _THEN + _ID,
 }
 """The lines that a list without a header may have, by example. All its lines have the same form."""
-_STRAY_NUMBER = re.compile(rf"(?:^|[{DELIMITERS}])\s*(?:{_NUMBER}|{_RGB})\s*(?:[{DELIMITERS}]|$)|::$")
+_STRAY_NUMBER = re.compile(rf"(?:^|[{DELIMITERS}])\s*(?:-?\d[\d.E+]*|{_RGB})\s*(?:[{DELIMITERS}]|$)|::$")
+_NEEDLESS_QUOTES = re.compile(rf'(?<![^{DELIMITERS} ])"([^"{DELIMITERS}]*)"(?![^{DELIMITERS}])')
 _JSON_OR_YAML = re.compile(r"""[\[{]\s*(["'{].*|\d+\s*:.*)?|(names|classes|labels):\s*([\[{].*)?""")
 _MOST_TITLE_LINES = 4
 
@@ -123,6 +124,7 @@ def _entry(row: Row, fields: Mapping[str, str | None]) -> _Entry:
     file_id = None if number is None else int(float(number))
     if not paint:
         return _Entry(name, file_id)
+    paint = re.sub(r"\.0+\b", "", paint)
     valid = re.fullmatch(_RGB, paint)
     rgb = bytes.fromhex(paint[1:]) if valid and paint[0] == "#" else [*map(int, re.findall("[0-9]+", paint))]
     if not valid or max(rgb) > 255:
@@ -182,7 +184,7 @@ def _in_one_form(rows: Sequence[Row]) -> list[_Entry]:
 
 
 def _fields(form: str, row: Row) -> dict[str, str | None] | None:
-    match = re.fullmatch(form, _unquoted(row.text))
+    match = re.fullmatch(form, _NEEDLESS_QUOTES.sub(r"\1", _unquoted(row.text)))
     if not match or _stray_number(match["name"]) or not match["name"].strip(DELIMITERS):
         return None
     return match.groupdict() | {"name": _unquoted(match["name"])}
@@ -190,7 +192,9 @@ def _fields(form: str, row: Row) -> dict[str, str | None] | None:
 
 def _stray_number(text: str) -> bool:
     """Whether one of several cells is a number or a colour, so that the text is more than a name."""
-    return _unquoted(text) == text and not re.fullmatch(_NUMBER, text) and bool(_STRAY_NUMBER.search(text))
+    return (
+        _unquoted(text) == text and not re.fullmatch(r"[-\d.E+]+", text) and bool(_STRAY_NUMBER.search(text))
+    )
 
 
 def _names(rows: Sequence[Row]) -> list[_Entry]:
@@ -220,7 +224,11 @@ def _may_be_title(first: str, others: Sequence[str]) -> bool:
     words, second = set(_words(first)), set(_words(others[0])) if others else set()
     if words & _FIRST_NAMES:
         return False
-    if {"id", "name"} <= words or (words and words <= _HEADING_WORDS) or words & _TITLE_WORDS - second:
+    if (
+        {"id", "name"} <= words
+        or (words <= {*_HEADING_WORDS, *"rgb"} and words & _HEADING_WORDS)
+        or words & _TITLE_WORDS - second
+    ):
         return True
     capitals = first != first.lower() and all(name == name.lower() for name in others)
     return first.endswith(":") or (capitals and (" " in first or bool(second & _FIRST_NAMES)))
