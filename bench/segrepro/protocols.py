@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     import numpy as np
     from torch import Tensor
 
@@ -71,6 +73,8 @@ class Batch:
     """For a Cacheable, under `cache_features`: its `frozen_features(images)`, rounded to float16."""
     host_boxes: list[Tensor] | None = None
     """`boxes` on the CPU, where choosing among them does not wait for a GPU."""
+    criterion: Callable[[Tensor, Batch], Tensor] | None = None
+    """The recipe's `loss`, which `pixel_loss` applies. None: cross-entropy."""
 
 
 @runtime_checkable
@@ -88,7 +92,10 @@ class Proposer(Protocol):
 @runtime_checkable
 class Trainable(Protocol):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Named, already weighted float32 scalars. The harness minimises their sum."""
+        """Named, already weighted float32 scalars. The harness minimises their sum.
+
+        With a method `train_aux_heads(weight)`, the adapter also takes a recipe's `aux_weight`.
+        """
 
 
 @runtime_checkable

@@ -32,5 +32,7 @@ class TorchAdapter(nn.Module):
 
 
 def pixel_loss(scores: Tensor, batch: Batch) -> Tensor:
-    """Cross-entropy of (N, C, h, w) scores, upsampled to the batch's labels."""
+    """The recipe's loss, by default cross-entropy, of (N, C, h, w) scores upsampled to the batch's labels."""
+    if batch.criterion:
+        return batch.criterion(scores, batch)
     return upsample_cross_entropy(scores, batch.labels, batch.class_weights, batch.pixel_divisor)

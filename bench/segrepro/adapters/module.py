@@ -66,24 +66,34 @@ class Module(Wrapped):
         return self._trunks
 
     def logits(self, pixels: Tensor) -> Tensor:
+        return self._picked(self._returned(pixels))
+
+    def heads(self, pixels: Tensor) -> list[Tensor]:
+        returned = self._returned(pixels)
+        main, others = self._picked(returned), () if isinstance(returned, Tensor) else _tensors(returned)
+        return [main, *(t for t in others if t is not main and t.ndim == 4 and t.shape[1] == main.shape[1])]
+
+    def _returned(self, pixels: Tensor) -> Any:
         try:
-            returned = self._contiguously(pixels) if self._calls_view else self.network(pixels)
+            return self._contiguously(pixels) if self._calls_view else self.network(pixels)
         except RuntimeError as error:
             if "view size is not compatible" in str(error) and not self._calls_view:
                 self._calls_view = True
-                return self.logits(pixels)
+                return self._returned(pixels)
             if "must match" in str(error) or "too small" in str(error) or "can't be greater" in str(error):
                 raise InputError(
                     f"The network fails on {pixels.shape[3]}×{pixels.shape[2]} pixels ({first_line(error)}). "
                     "If it takes only some sizes, set size_multiple (often 32), min_side or input_size."
                 ) from error
             raise
-        return returned if isinstance(returned, Tensor) else self._picked(returned)
 
     def _picked(self, returned: Any) -> Tensor:
+        if isinstance(returned, Tensor):
+            return returned
         tensors = {key: value for key, value in _entries(returned).items() if isinstance(value, Tensor)}
         if self.output is None and tensors:
-            return tensors[pick_output(tensors, self.classes, first_if_several=self.trained_here)]
+            settled = self.trained_here or bool(self.aux_weight)
+            return tensors[pick_output(tensors, self.classes, first_if_several=settled)]
         names = list(getattr(returned, "_fields", ()))
         key = dict[Any, str](enumerate(names)).get(self.output, self.output)
         if key not in tensors:
@@ -116,6 +126,12 @@ def _call(
     if not isinstance(network, nn.Module):
         raise InputError(f"The factory {name} returned {type(network).__name__}. Return a torch nn.Module.")
     return network
+
+
+def _tensors(returned: Any) -> list[Tensor]:
+    """Deep supervision often returns a list of logits beside the main ones."""
+    groups = (each if isinstance(each, list | tuple) else [each] for each in _entries(returned).values())
+    return [each for group in groups for each in group if isinstance(each, Tensor)]
 
 
 def _entries(returned: Any) -> dict[Any, Any]:

@@ -24,7 +24,7 @@ _TIMM_WEIGHTS = {"resnet50": "resnet50.a1_in1k", "resnet101": "resnet101.a1_in1k
 class Torchvision(Wrapped):
     """torchvision's own model where it has one on `trunk`, and otherwise its head on any timm trunk.
 
-    aux: build the auxiliary head, only so that a checkpoint that has one loads.
+    aux: build the auxiliary head, which trains only under a recipe's `aux_weight`.
     shorter_side: scale images to this before predicting. torchvision's published weights use 520.
     """
 
@@ -75,6 +75,16 @@ class Torchvision(Wrapped):
     def logits(self, pixels: Tensor) -> Tensor:
         features = self.network.backbone(pixels)
         return self.network.classifier(features if isinstance(self.network, LRASPP) else features["out"])
+
+    def heads(self, pixels: Tensor) -> list[Tensor]:
+        features = self.network.backbone(pixels)
+        return [self.network.classifier(features["out"]), self.network.aux_classifier(features["aux"])]
+
+    def train_aux_heads(self, weight: float) -> None:
+        if getattr(self.network, "aux_classifier", None) is None:
+            raise InputError("aux_weight needs the auxiliary head. Add --set aux=true, or leave it out.")
+        self.network.aux_classifier.requires_grad_(True)
+        super().train_aux_heads(weight)
 
 
 class _Backbone(nn.Module):

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
+from segrepro.catalog.code import IMPORT_PATH, file_beside
 from segrepro.catalog.definitions import (
     DatasetDefinition,
     ModelDefinition,
@@ -15,11 +16,13 @@ from segrepro.catalog.definitions import (
     read_toml,
     validated,
 )
+from segrepro.catalog.grids import written_out
 from segrepro.catalog.papers import Paper, toml_files
 from segrepro.errors import InputError, unknown_name
 from segrepro.protocols import OWN_DEFINITION
 
 ENTRY_POINT_GROUP = "segrepro.catalog"
+MODULE_ADAPTER = "segrepro.adapters.module:Module"
 
 T = TypeVar("T")
 
@@ -62,17 +65,13 @@ class Catalog:
         return _by_name("paper", ((folder.name, folder, folder) for folder in folders))
 
     def model(self, name: str, where: str = "", beside: Path | None = None) -> ModelDefinition:
-        """A catalog name or a TOML file, which a definition names relative to the folder `beside`."""
+        """A catalog name, a TOML file or a network's `module:factory`. Files are relative to `beside`."""
+        if (match := IMPORT_PATH.fullmatch(name)) and not name.lower().endswith(".toml"):
+            file = file_beside(name, [beside or Path()])
+            parameters = {"factory": name} | ({"code_path": file} if file else {})
+            return ModelDefinition(name=match[2], adapter=MODULE_ADAPTER, parameters=parameters)
         path = _definition_file("model", name, self.model_files, where, beside)
-        fields = read_toml(path) | {"name": path.stem, "source": path}
-        model = validated(ModelDefinition, fields, path)
-        return model.model_copy(
-            update={
-                "weights": model.weights and path.parent / model.weights.expanduser(),
-                "parameters": anchored(model.parameters, path.parent),
-                "profiles": {key: anchored(values, path.parent) for key, values in model.profiles.items()},
-            }
-        )
+        return _model(path.stem, read_toml(path), path, path)
 
     def dataset(self, name: str, where: str = "", beside: Path | None = None) -> DatasetDefinition:
         """A catalog name, a TOML file, or a folder whose format the readers will recognise."""
@@ -97,9 +96,8 @@ class Catalog:
             raise unknown_name("target", name, self.paper_sources)
         fields: dict[str, Any] = {}
         for path in files:
-            for key, value in read_toml(path).items():
-                if key != "recipes":
-                    fields[key] = _joined(fields[key], value, f"{path}, {key}") if key in fields else value
+            for key, value in self._paper_fields(path):
+                fields[key] = _joined(fields[key], value, f"{path}, {key}") if key in fields else value
         paper = validated(Paper, fields | {"name": source.stem, "source": source}, source)
         if self.paper_sources.get(paper.name, source) != source:
             raise InputError(f'{source}: the catalog already has a paper named "{paper.name}". Rename it.')
@@ -108,6 +106,29 @@ class Catalog:
                 if need.run not in paper.runs:
                     raise unknown_name("run", need.run, paper.runs, f"{source}, {exhibit}")
         return paper
+
+    def _paper_fields(self, path: Path) -> Iterator[tuple[str, Any]]:
+        """What one file adds to a paper, with its grids written out. A key may come several times."""
+        for key, value in read_toml(path).items():
+            if key in ("grids", "models") and not isinstance(value, dict):
+                raise InputError(f"{path}: give each of the {key} a table of its own, such as [{key}.mine].")
+            if key == "grids":
+                for name, grid in value.items():
+                    yield from written_out(name, grid, f"{path}, grids.{name}").items()
+            elif key == "models":
+                for name, fields in value.items():
+                    where = f"{path}, models.{name}"
+                    if name in self.model_files or not isinstance(fields, dict):
+                        raise InputError(
+                            f"{where}: write it as a table, under a name that the catalog lacks."
+                        )
+                    yield key, {name: _model(name, {"adapter": MODULE_ADAPTER} | fields, path, where)}
+            elif key != "recipes":
+                yield key, value
+
+    def recipe_file(self, name: str) -> Path | None:
+        """None for a recipe that the catalog does not hold."""
+        return self._recipes[name][0] if name in self._recipes else None
 
     def recipe(self, name: str, profile: Profile, where: str = "", source: Path | None = None) -> Recipe:
         """A recipe's form in one profile. `source` is a paper outside the catalog, with its own recipes."""
@@ -146,6 +167,17 @@ def anchored(parameters: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
 
 
+def _model(name: str, fields: dict[str, Any], source: Path, where: object) -> ModelDefinition:
+    model = validated(ModelDefinition, fields | {"name": name, "source": source}, where)
+    return model.model_copy(
+        update={
+            "weights": model.weights and source.parent / model.weights.expanduser(),
+            "parameters": anchored(model.parameters, source.parent),
+            "profiles": {key: anchored(values, source.parent) for key, values in model.profiles.items()},
+        }
+    )
+
+
 def _read_recipes(files: Iterable[Path]) -> dict[str, tuple[Path, dict[str, Any]]]:
     found = []
     for path in files:
@@ -181,4 +213,4 @@ def _joined(earlier: Any, later: Any, where: str) -> Any:
         return earlier + later
     if isinstance(earlier, dict) and isinstance(later, dict) and not earlier.keys() & later.keys():
         return earlier | later
-    raise InputError(f"{where}: another file in this folder defines the same name. Keep one.")
+    raise InputError(f"{where}: a grid, or another file in this folder, defines the same name. Keep one.")

@@ -128,6 +128,12 @@ class Code:
             self.files.setdefault(path.resolve(), path.name)
 
 
+def file_beside(name: str, folders: Iterable[Path]) -> str:
+    """The Python file of `module:attribute` in the first of the folders that has it. Empty if none does."""
+    files = (folder / f"{name.partition(':')[0]}.py" for folder in folders)
+    return next((str(file.resolve()) for file in files if file.is_file()), "")
+
+
 def strings(value: Any) -> Iterator[str]:
     """Every string within nested lists and tables."""
     if isinstance(value, dict | list | tuple):

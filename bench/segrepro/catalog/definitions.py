@@ -15,11 +15,13 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     field_validator,
     model_validator,
 )
 
+from segrepro.catalog.loss_terms import CROSS_ENTROPY, canonical_loss, loss_terms
 from segrepro.errors import InputError
 from segrepro.files import read_text
 from segrepro.protocols import MAX_CLASSES, Average, Modality
@@ -149,6 +151,18 @@ class DatasetDefinition(Definition):
         return not self.demo and self.reader != "demo"
 
 
+SEGMENTER_FIELDS = (
+    "loss",
+    "focal_gamma",
+    "ohem_threshold",
+    "ohem_share",
+    "aux_weight",
+    "rotation",
+    "augment",
+)
+"""The fields of a recipe that mean nothing to a model that trains on boxes."""
+
+
 class Recipe(Definition):
     """How to train. docs/recipes.md explains each field."""
 
@@ -158,7 +172,8 @@ class Recipe(Definition):
     bias_lr_factor: PositiveFloat = 1.0
     momentum: Share = 0.9
     weight_decay: NonNegativeFloat = 0.0
-    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    schedule: Literal["constant", "linear", "cosine", "poly"] = "constant"
+    poly_power: PositiveFloat = 0.9
     warmup: Share = 0.0
     drops: tuple[Share, ...] = ()
     batch_size: PositiveInt = 1
@@ -177,7 +192,18 @@ class Recipe(Definition):
     scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1.0,)
     crop: Size | None = None
     flip: bool = True
+    colour_jitter: Share = 0.0
+    hue_jitter: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    blur: Annotated[float, Field(ge=0, le=32)] = 0.0
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    augment: tuple[ImportPath, ...] = ()
     cache_features: bool = False
+
+    loss: str = CROSS_ENTROPY
+    focal_gamma: NonNegativeFloat = 2.0
+    ohem_threshold: Share = 0.7
+    ohem_share: Share = 1 / 16
+    aux_weight: NonNegativeFloat = 0.0
 
     rare_class_share: Share = 0.0
     class_weight_power: NonNegativeFloat = 0.0
@@ -190,6 +216,9 @@ class Recipe(Definition):
     validations: PositiveInt = 10
     select: Literal["last", "best"] = "last"
 
+    _hook_files: dict[str, str] = PrivateAttr(default={})
+    """Where this machine has each hook's code, which is no part of what the recipe means."""
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.epochs is None and self.steps is None:
@@ -200,10 +229,11 @@ class Recipe(Definition):
             "scales=[1]": self.scales != (1,),
             "crop=[]": self.crop,
             "regions=image": self.regions != "image",
+            **{f"{name}={'[]' if name == 'augment' else 0}": True for name in self.augmentations},
         }
         if self.cache_features and (changes := [change for change, needed in random.items() if needed]):
             raise ValueError(
-                "cached features can follow a flip, but no random scale, crop or region. "
+                "cached features can follow a flip, but no other random change to an image. "
                 f"Set {' and '.join(changes)}, or cache_features=false"
             )
         return self
@@ -213,6 +243,31 @@ class Recipe(Definition):
     def _empty_is_none(cls, size: Any) -> Any:
         """TOML has no null with which to turn these off."""
         return None if size in ("", []) else size
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _one_spelling(cls, loss: Any) -> str:
+        return canonical_loss(loss)
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _listed(cls, hooks: Any) -> Any:
+        return () if hooks in (None, "", "none") else [hooks] if isinstance(hooks, str) else hooks
+
+    @property
+    def augmentations(self) -> list[str]:
+        """The fields in use that change a sample after it is cropped and flipped."""
+        names = ("colour_jitter", "hue_jitter", "blur", "rotation", "augment")
+        return [name for name in names if getattr(self, name)]
+
+    @property
+    def hooks(self) -> tuple[str, ...]:
+        """The user's own losses and augmentations, as `module:function`."""
+        return (*(name for name in loss_terms(self.loss) if ":" in name), *self.augment)
+
+    def hook_file(self, hook: str) -> str:
+        """Empty for a hook that is imported as any module is."""
+        return self._hook_files.get(hook, "")
 
     @property
     def view(self) -> FeatureView:
@@ -286,6 +341,10 @@ class RunDefinition(Definition):
     """Further settings in each profile."""
     schedule_factor: PositiveFloat = 1.0
     """Multiplies the recipe's length, after all settings."""
+    seeds: PositiveInt = 1
+    """How many to train where `--seeds` asks for fewer."""
+    varied: tuple[str, ...] = ()
+    """The settings that set it apart in a grid, and that `--set` may therefore not change."""
     max_seeds: PositiveInt | None = None
     """Caps `--seeds`."""
     control: str | None = None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
-from segrepro.catalog.definitions import Definition, Recipe, RunDefinition
+from segrepro.catalog.definitions import Definition, ModelDefinition, Recipe, RunDefinition
 from segrepro.errors import unknown_name
 
 MEASURES = {
@@ -288,6 +288,8 @@ class Paper(Definition):
     """For a study that tests a paper's claims on other data or networks: how it differs from the paper."""
     on_request: bool = False
     """It runs only when a command names it."""
+    models: dict[str, ModelDefinition] = {}
+    """Those that it defines for its own runs."""
     runs: dict[str, RunDefinition] = {}
     tables: dict[ExhibitKey, Table] = {}
     figures: dict[ExhibitKey, Figure] = {}

@@ -16,6 +16,7 @@ from segrepro.catalog.definitions import (
     SplitName,
     validated,
 )
+from segrepro.catalog.hooks import with_hook_files
 from segrepro.catalog.identity import dataset_identity, model_identity
 from segrepro.catalog.models import ModelSpec, parameter_names, specify
 from segrepro.catalog.papers import Paper
@@ -23,6 +24,7 @@ from segrepro.catalog.settings import (
     EVALUATION,
     NO_SETTINGS,
     PRECISION,
+    SEGMENTERS_ONLY,
     TRAINING,
     Names,
     RunOptions,
@@ -113,9 +115,11 @@ class Resolver:
                 self._resolving.pop()
         return self._resolved[name]
 
-    def resolve(self, name: str, run: RunDefinition) -> Run:
+    def resolve(self, name: str, run: RunDefinition, model: ModelDefinition | None = None) -> Run:
+        """`model` is the run's, where that has no file."""
         where = f"{self._source}, runs.{name}" if self._source else ""
-        model = self._catalog.model(run.model, where, self._folder)
+        model = model or (self._paper.models.get(run.model) if self._paper else None)
+        model = model or self._catalog.model(run.model, where, self._folder)
         self._check_own_settings(run, model, where)
         return self._resolve(
             name, run, model, where, (run.proposals and self.named(run.proposals, where)) or None
@@ -135,6 +139,11 @@ class Resolver:
         own, spec = self._own_settings(run), specify(self._catalog, model, self._profile)
         anywhere = EVALUATION | PRECISION | names("run", ["seed"])
         own.require_among(anywhere | TRAINING | parameter_names(spec), where)
+        varied = [entry.path for entry in Settings.parse(dict.fromkeys(run.varied)).entries]
+        for entry in (entry for entry in self._settings.entries if entry.path in varied):
+            raise InputError(
+                f'--set: the grid in {self._source} varies "{entry.key}". Change its list there.'
+            )
         implied = {key: part for key, part in spec.parts.items() if key not in run.parts}
         trains = implied or _recipe_name(run, model)
         mine = anywhere | parameter_names(spec.model_copy(update={"parts": implied}))
@@ -158,8 +167,16 @@ class Resolver:
         recipe = None
         if recipe_name := _recipe_name(run, model):
             base = self._catalog.recipe(recipe_name, self._profile, where, self._source)
-            fields = self._settings.over_recipe(own.over_recipe(base.model_dump()))
+            # In a composed model, a pixel loss or a rotation is meant for the segmenter.
+            unused = SEGMENTERS_ONLY if model.proposes else frozenset()
+            fields = self._settings.without(unused).over_recipe(
+                own.without(unused).over_recipe(base.model_dump())
+            )
             recipe = validated(Recipe, fields, origin).stretched(run.schedule_factor)
+            beside = [path.parent for path in (self._catalog.recipe_file(recipe_name), model.source) if path]
+            if (recipe.colour_jitter or recipe.hue_jitter) and model.modality == "hha":
+                raise InputError(f"{where or name}: HHA images have no colours. Leave out the colour jitter.")
+            recipe = with_hook_files(recipe, [self._folder, *beside, Path.cwd()])
         crops_proposals = recipe is not None and recipe.regions == "proposals"
         if crops_proposals and proposals is None:
             raise InputError(
@@ -229,6 +246,8 @@ def require_effect(settings: Settings, runs: Sequence[Run], accepted: Names) -> 
             why = "each of these runs sets it for itself"
         elif entry.is_among(TRAINING) and not recipes:
             why = "none of these runs trains"
+        elif entry.is_among(SEGMENTERS_ONLY) and all(stage.proposes for stage in stages if stage.recipe):
+            why = "these runs train on boxes alone"
         elif entry.is_among(cropping) and all(recipe.regions == "image" for recipe in recipes):
             why = "these runs train on whole images. Set `regions` too"
         else:

@@ -13,7 +13,14 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from segrepro.catalog.catalog import anchored
-from segrepro.catalog.definitions import Definition, EvaluationOptions, Precision, Recipe, validated
+from segrepro.catalog.definitions import (
+    SEGMENTER_FIELDS,
+    Definition,
+    EvaluationOptions,
+    Precision,
+    Recipe,
+    validated,
+)
 from segrepro.errors import InputError, unknown_name
 
 Names = frozenset[tuple[str, str]]
@@ -32,6 +39,7 @@ def names(scope: str, fields: Iterable[str]) -> Names:
 TRAINING = names("recipe", Recipe.model_fields) | names("run", ["seed"])
 EVALUATION = names("evaluation", EvaluationOptions.model_fields)
 PRECISION = names("run", ["precision"])
+SEGMENTERS_ONLY = names("recipe", SEGMENTER_FIELDS)
 
 _SCOPES = ("model", "recipe", "evaluation", "run")
 _PURPOSES = {TRAINING: "changes training", EVALUATION: "changes evaluation", PRECISION: "sets the arithmetic"}
@@ -62,7 +70,10 @@ class Settings:
         """Paths are relative to `folder`, by default the current one."""
         entries = []
         for key, table in given.items():
-            for path, value in _leaves(tuple(key.split(".")), table):
+            # A table of losses is one sum, which replaces the earlier one.
+            is_sum = key in ("loss", "recipe.loss") and isinstance(table, Mapping)
+            dotted = tuple(key.split("."))
+            for path, value in [(dotted, table)] if is_sum else _leaves(dotted, table):
                 scope = path[0] if len(path) > 1 and path[0] in _SCOPES else ""
                 path = path[1:] if scope else path
                 if len(path) == 1:

@@ -4,6 +4,7 @@ from typing import Literal, cast
 
 from segrepro.catalog.catalog import Catalog, builtin_folder
 from segrepro.catalog.definitions import Profile, read_toml
+from segrepro.catalog.hooks import hook_code
 from segrepro.catalog.identity import model_code
 from segrepro.catalog.papers import Paper
 from segrepro.catalog.runs import Resolver, Run
@@ -33,7 +34,8 @@ def standing(catalog: Catalog, paper: Paper, binding: Binding) -> Standing:
 
 def code_digest(run: Run) -> str:
     """Of the user's Python files behind every stage. Empty if there are none, or they are not here."""
-    return "".join(dict.fromkeys(model_code(stage.model).sources_digest() for stage in run.stages()))
+    every = (code for stage in run.stages() for code in (model_code(stage.model), hook_code(stage.recipe)))
+    return "".join(dict.fromkeys(code.sources_digest() for code in every))
 
 
 def own_definitions(catalog: Catalog, paper: Paper, run: Run) -> str:

@@ -18,10 +18,12 @@ from segrepro.readers.dataset import Split
 from segrepro.readers.io.prefetch import in_threads
 from segrepro.store.features import FeatureCache
 from segrepro.store.store import Store
+from segrepro.training.batches import augmentation
 from segrepro.training.decoded import Decoded
 from segrepro.training.distributed import check_batch
 from segrepro.training.features import cache_bytes
 from segrepro.training.loop import needs_objects, sampling_recipe
+from segrepro.training.losses import Losses
 from segrepro.training.trainer import check_trainable
 
 
@@ -38,8 +40,8 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
     checked = set()
     for job in pending:
         assert job.data is not None
-        regions = job.recipe and job.recipe.regions
-        what = (job.kind, job.model.model_dump_json(), job.data.fingerprint, regions)
+        needs = job.recipe and (job.recipe.regions, job.recipe.aux_weight > 0, job.recipe.hooks)
+        what = (job.kind, job.model.model_dump_json(), job.data.fingerprint, needs)
         if what in checked:
             continue
         checked.add(what)
@@ -47,6 +49,8 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
             model = _built(job)
             if job.recipe:
                 check_trainable(model, job.model.name)
+                Losses(model, job.recipe)  # Building these two imports the recipe's hooks.
+                augmentation(job.recipe, job.classes)
                 split = job.data.open(store)
                 if not split.labelled:
                     raise InputError(f"{split.dataset.name}/{split.name} has no masks to train on.")

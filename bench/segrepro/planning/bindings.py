@@ -88,7 +88,9 @@ class Binder:
         }
 
     def _jobs(self, run: Run, scorers: set[str], asked: int) -> dict[str, Any]:
-        count = min(asked, self._paper.runs[run.name].max_seeds or asked)
+        definition = self._paper.runs[run.name]
+        asked = max(asked, definition.seeds)
+        count = min(asked, definition.max_seeds or asked)
         seeds = range(run.options.seed, run.options.seed + count)
         planned = [self._planner.train_and_evaluate(run, seed, scorers) for seed in seeds]
         evaluations = {job.key: job for job in planned}  # a ready model is the same under every seed

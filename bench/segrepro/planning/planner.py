@@ -8,6 +8,7 @@ from typing import Any
 
 from segrepro.catalog.code import Code
 from segrepro.catalog.definitions import DatasetDefinition, FeatureView
+from segrepro.catalog.hooks import hook_identity
 from segrepro.catalog.identity import contents_digest, dataset_identity, model_code, model_identity
 from segrepro.catalog.models import ModelSpec
 from segrepro.catalog.runs import Run
@@ -70,6 +71,7 @@ class Planner:
         identity: dict[str, Any] = {
             "recipe": run.recipe and run.recipe.model_dump(mode="json", exclude_defaults=True),
             "seed": seed,
+            **hook_identity(run.recipe),
         }
         split, view = self.split(run, "train"), FeatureView()
         if run.recipe and run.recipe.cache_features:

@@ -119,6 +119,8 @@ class Point(Record):
     """The mean since the previous point."""
     score: float | None
     """Percent, on held-out training images: mIU, or a Proposer's recall. None with no such images."""
+    losses: dict[str, float] = {}
+    """The mean of each named loss, where there are several or the recipe names its own."""
 
 
 class Training(Record):

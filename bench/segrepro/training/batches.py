@@ -1,7 +1,7 @@
 """Turns draws into augmented batches on the training device."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from segrepro.adapters.support.resize import warp, warp_labels
+from segrepro.catalog.definitions import Recipe
+from segrepro.errors import InputError
 from segrepro.evaluation.batches import stacked_features
 from segrepro.hardware import upload
 from segrepro.out_of_memory import making_room
@@ -37,6 +39,15 @@ class _Read(NamedTuple):
     features: list[Tensor] | None
 
 
+def augmentation(recipe: Recipe, classes: int) -> Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]:
+    """What becomes of a cropped and flipped sample. torchvision's transforms load only if there are any."""
+    if not recipe.augmentations:
+        return lambda photo, labels, seed: (photo, labels)
+    from segrepro.training.augment import Augmentation
+
+    return Augmentation(recipe, classes, PADDING)
+
+
 class Batches:
     """With a `shard` of (rank, world), each batch is that rank's part, padded as the whole would be.
 
@@ -59,6 +70,11 @@ class Batches:
         self._sampler = sampler
         self._device = device
         self._with_boxes = boxes
+        if boxes and (sampler.recipe.rotation or sampler.recipe.augment):
+            raise InputError(
+                "Boxes cannot follow `rotation` or `augment`. Leave them out of a proposer's recipe."
+            )
+        self._augment = augmentation(sampler.recipe, decoded.classes)
         weights = sampler.class_weights(lambda draw: self._labels(draw, self._window_from_disk(draw)).numpy())
         self._class_weights = None if weights is None else torch.from_numpy(weights).to(device)
         self._resident: dict[Path, Tensor] = {}
@@ -138,8 +154,10 @@ class Batches:
         for place, (draw, window, _) in enumerate(reads):
             window = upload(self._window(draw) if window is None else window, device)
             filled = (place, slice(draw.size[0]), slice(draw.size[1]))
-            for batch, sample in ((images, self._photo(draw, window)), (labels, self._labels(draw, window))):
-                batch[filled] = sample.flip(1) if draw.flip else sample
+            photo, truth = self._photo(draw, window), self._labels(draw, window)
+            if draw.flip:
+                photo, truth = photo.flip(1), truth.flip(1)
+            images[filled], labels[filled] = self._augment(photo, truth, draw.seed)
         host_boxes = [self._boxes(read.draw) for read in reads] if self._with_boxes else None
         boxes = host_boxes and [upload(own, device) for own in host_boxes]
         cached = [read.features or self._maps(read.draw) for read in reads if self._features]

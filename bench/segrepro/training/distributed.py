@@ -21,7 +21,7 @@ from segrepro.errors import InputError, SegreproError, first_line
 from segrepro.protocols import Batch
 from segrepro.training.interrupts import interrupts_deferred
 from segrepro.training.pieces import pixel_weight
-from segrepro.training.trainer import Trainer, total_loss
+from segrepro.training.trainer import Trainer
 
 T = TypeVar("T")
 
@@ -137,14 +137,14 @@ def check_batch(recipe: Recipe, world: int, name: str) -> None:
 class _Objective(nn.Module):
     """DDP follows `forward`, which an adapter need not have."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._objective = trainer.model, trainer.objective
         # Some adapters leave parameters out of some steps, so DDP must look. It warns if it finds none.
-        self.never_used = nn.Parameter(next(model.parameters()).new_zeros(1))
+        self.never_used = nn.Parameter(next(self.model.parameters()).new_zeros(1))
 
     def forward(self, batch: Batch) -> Tensor:
-        return total_loss(self.model, batch)
+        return self._objective(batch)
 
 
 def shared_step(trainer: Trainer, ranks: Ranks, batch_size: int) -> Callable[[Batch, int], Tensor]:
@@ -155,7 +155,7 @@ def shared_step(trainer: Trainer, ranks: Ranks, batch_size: int) -> Callable[[Ba
         ranks.meet()
         with ranks.exchanging():
             objective = DistributedDataParallel(
-                _Objective(trainer.model), process_group=ranks.tensors, find_unused_parameters=True
+                _Objective(trainer), process_group=ranks.tensors, find_unused_parameters=True
             )
 
     def summed(value: Tensor) -> Tensor:
@@ -174,6 +174,9 @@ def shared_step(trainer: Trainer, ranks: Ranks, batch_size: int) -> Callable[[Ba
             # A 1×1 kernel's two layouts have different strides and the same memory.
             warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             trainer.update(loss * ranks.world, number)
-        return summed(loss.detach())
+        named = trainer.objective.named
+        losses = summed(torch.stack([loss.detach(), *(share * each for each in named.values())]))
+        trainer.named_losses = dict(zip(named, losses[1:], strict=True))
+        return losses[0]
 
     return step

@@ -47,6 +47,16 @@ class _Progress:
     train_seconds: float = 0.0
     curve: list[Point] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
+    named_losses: dict[str, Tensor] = field(default_factory=dict)
+
+    def record(self, loss: Tensor, named: dict[str, Tensor]) -> None:
+        """Finish a step. All its losses are copied in one launch."""
+        for name in named:
+            if name not in self.named_losses:
+                self.named_losses[name] = torch.zeros_like(self.losses)
+        histories = [self.losses, *(self.named_losses[name] for name in named)]
+        torch._foreach_copy_([history[self.step] for history in histories], [loss, *named.values()])
+        self.step += 1
 
     def best_point(self) -> Point:
         return max(self.curve, key=lambda point: point.score or 0.0)
@@ -133,8 +143,16 @@ def train(
             trainer.check_gradients()
             with interrupts_deferred() as interruptible, trainer.delivering(), interruptible():
                 score = score_held_out(held_out) if held_out else None
-            loss = progress.losses[previous : progress.step].mean().item()
-            point = Point(step=progress.step, train_seconds=clock.train_seconds, loss=loss, score=score)
+            since = slice(previous, progress.step)
+            point = Point(
+                step=progress.step,
+                train_seconds=clock.train_seconds,
+                loss=progress.losses[since].mean().item(),
+                losses={
+                    name: each[since].mean().item() for name, each in sorted(progress.named_losses.items())
+                },
+                score=score,
+            )
             with interrupts_deferred():
                 progress.curve.append(point)
                 if recipe.select == "best" and held_out and progress.best_point() is point:
@@ -160,8 +178,8 @@ def train(
             with interrupts_deferred(), advising(hardware, task, memory_advice(recipe)):
                 ranks.meet()
                 mid_step = True
-                progress.losses[progress.step] = take_step(batch, progress.step)
-                progress.step += 1
+                loss = take_step(batch, progress.step)
+                progress.record(loss, trainer.named_losses)
                 mid_step = False
             if progress.step % check_every == 0:
                 _check_finite(progress.losses, progress.step - check_every, progress.step)
@@ -206,6 +224,8 @@ def train(
 def _explained(batches: Iterator[Batch], decoded: Decoded) -> Iterator[Batch]:
     try:
         yield from batches
+    except InputError:  # It is a ValueError too, and an augmentation's own.
+        raise
     except (OSError, ValueError, MemoryError) as error:
         raise SegreproError(
             f"Reading training data from {decoded.path} failed ({type(error).__name__}: {error}). "
@@ -223,6 +243,7 @@ def _check_finite(losses: Tensor, start: int, end: int) -> None:
 
 def _save(path: Path, trainer: Trainer, progress: _Progress) -> None:
     tensors = trainer.state() | {f"best/{name}": tensor for name, tensor in progress.best.items()}
+    tensors |= {f"named_losses/{name}": tensor for name, tensor in progress.named_losses.items()}
     curve = [point.model_dump() for point in progress.curve]
     metadata = {"step": progress.step, "train_seconds": progress.train_seconds, "curve": curve}
     save_tensors(tensors | {"losses": progress.losses}, path, metadata)
@@ -246,4 +267,7 @@ def _resume(path: Path, trainer: Trainer, losses: Tensor) -> _Progress:
         train_seconds=metadata["train_seconds"],
         curve=[Point(**point) for point in metadata["curve"]],
         best=section(tensors, "best"),
+        named_losses={
+            name: each.to(losses.device) for name, each in section(tensors, "named_losses").items()
+        },
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -12,7 +12,7 @@ from segrepro.metrics.recall import box_iou
 from segrepro.protocols import VOID
 from segrepro.training.decoded import Decoded
 
-_ORDER, _AUGMENTATION = 0, 1
+_ORDER, _AUGMENTATION, _TRANSFORMS = 0, 1, 2
 _COUNTED_SAMPLES = (500, 3000)
 
 
@@ -30,6 +30,8 @@ class Draw:
     flip: bool
     instance: int = 0
     """If not 0, every other object is relabelled as background."""
+    seed: int = 0
+    """Of the recipe's `augmentations`."""
 
 
 def hold_out(images: int, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
@@ -51,14 +53,13 @@ class Sampler:
     ) -> None:
         self._decoded = decoded
         self._images = images
-        self._recipe = recipe
         self._view = recipe.view
         self._seed = seed
         self._proposals = proposals
         self._held = decoded.class_pixels[np.isin(decoded.class_pixels[:, 0], images)]
         self._weights = self._image_weights()
         self._order = lru_cache(maxsize=2)(self._epoch_order)
-        self.crop = recipe.crop
+        self.recipe, self.crop = recipe, recipe.crop
         if recipe.crop and not (recipe.resize or recipe.shorter_side):
             # A crop larger than every image would only add padding.
             tallest, widest = decoded.sizes.max(axis=0).tolist()
@@ -73,21 +74,21 @@ class Sampler:
 
         `labels_of` gives a sample's labels as the loss sees them, for `class_weights_on = "samples"`.
         """
-        if not self._recipe.class_weight_power or not len(self._held):
+        if not self.recipe.class_weight_power or not len(self._held):
             return None
         pixels = np.bincount(self._held[:, 1], self._held[:, 2], self._decoded.classes)
-        if self._recipe.class_weights_on == "samples" and labels_of:
-            steps = math.ceil(np.clip(len(self._images), *_COUNTED_SAMPLES) / self._recipe.batch_size)
+        if self.recipe.class_weights_on == "samples" and labels_of:
+            steps = math.ceil(np.clip(len(self._images), *_COUNTED_SAMPLES) / self.recipe.batch_size)
             drawn = (labels_of(draw) for step in range(steps) for draw in self.draws(step))
             pixels = sum(
                 (np.bincount(each[each != VOID], minlength=len(pixels)) for each in drawn), 0 * pixels
             )
         shares = pixels / max(1, pixels.sum())
-        weights = np.where(shares > 0, shares, 1.0) ** -self._recipe.class_weight_power
+        weights = np.where(shares > 0, shares, 1.0) ** -self.recipe.class_weight_power
         return (weights / (weights @ shares or 1)).astype(np.float32)
 
     def draws(self, step: int) -> list[Draw]:
-        recipe = self._recipe
+        recipe = self.recipe
         random = np.random.default_rng([self._seed, _AUGMENTATION, step])
         # Uncropped samples share a scale, so that images of one size make a batch with no padding.
         scales = random.choice(recipe.scales, recipe.batch_size if self.crop else 1)
@@ -95,6 +96,9 @@ class Sampler:
         for place in range(recipe.batch_size):
             epoch, position = divmod(step * recipe.batch_size + place, len(self._images))
             draws.append(self._draw(int(self._order(epoch)[position]), scales[place % len(scales)], random))
+        if recipe.augmentations:
+            seeds = np.random.SeedSequence([self._seed, _TRANSFORMS, step]).generate_state(len(draws))
+            return [replace(draw, seed=int(seed)) for draw, seed in zip(draws, seeds, strict=True)]
         return draws
 
     def batch_shape(self, draws: Sequence[Draw]) -> tuple[int, int]:
@@ -107,7 +111,7 @@ class Sampler:
         weights = np.ones(len(self._decoded.sizes))
         image, label = self._held[:, 0], self._held[:, 1]
         shares = np.bincount(label)[label] / len(self._images)
-        np.maximum.at(weights, image, np.sqrt(self._recipe.rare_class_share / shares))
+        np.maximum.at(weights, image, np.sqrt(self.recipe.rare_class_share / shares))
         return weights[self._images]
 
     def _epoch_order(self, epoch: int) -> np.ndarray:
@@ -126,13 +130,13 @@ class Sampler:
             kept = np.minimum(size, self.crop)
             window = np.clip(np.rint(extent * kept / size), 1, extent).astype(int)
             start, extent, size = start + random.integers(extent - window + 1), window, kept
-        flip = self._recipe.flip and random.random() < 0.5
+        flip = self.recipe.flip and random.random() < 0.5
         (top, left), (height, width) = start.tolist(), extent.tolist()
         return Draw(image, top, left, height, width, (int(size[0]), int(size[1])), flip, instance)
 
     def _region(self, image: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
         """The (top, left) and (height, width) of the part to train on, and the object it is about."""
-        recipe, size = self._recipe, self._decoded.sizes[image]
+        recipe, size = self.recipe, self._decoded.sizes[image]
         boxes = self._decoded.boxes(image)
         if recipe.regions == "proposals":
             assert self._proposals is not None

@@ -23,6 +23,7 @@ from segrepro.progress import say
 from segrepro.protocols import Batch, Proposer, Trainable
 from segrepro.training.allocator import keep_freed_memory
 from segrepro.training.compiled import Compiler, Objective
+from segrepro.training.losses import Losses
 from segrepro.training.pieces import adds_up, pieces_of
 
 ENDLESS = sys.maxsize
@@ -39,7 +40,12 @@ def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
     if step < warmup:
         return (step + 1) / warmup
     progress = (step - warmup) / max(1, steps - warmup)
-    shape = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    shape = {
+        "constant": 1.0,
+        "linear": 1 - progress,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+        "poly": max(0, 1 - progress) ** recipe.poly_power,
+    }
     return shape[recipe.schedule] * _DROP_FACTOR ** sum(step >= drop for drop in _drop_steps(recipe, steps))
 
 
@@ -51,6 +57,7 @@ def check_trainable(model: Any, name: str) -> None:
 
 
 def total_loss(model: Any, batch: Batch) -> Tensor:
+    """Under cross-entropy, whatever the recipe."""
     return torch.stack(list(model.losses(batch).values())).sum()
 
 
@@ -70,6 +77,9 @@ class Trainer:
         make_room: Remedy = lambda: False,
     ) -> None:
         self.model = hardware.place(model)
+        self.objective = Losses(model, recipe, hardware.device)
+        self.named_losses: dict[str, Tensor] = {}
+        """Those of the latest step, until the next one begins."""
         self._recipe = recipe
         self._hardware = hardware
         self._steps = steps
@@ -97,7 +107,6 @@ class Trainer:
         )
         # float16 would round small gradients to 0. With a fused optimiser the scaler never waits for a GPU.
         self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
-        self._objective = partial(total_loss, model)
         self._make_room = make_room
         self._piece_images: int | None = None
         self._compiler = self._build_compiler()
@@ -114,12 +123,14 @@ class Trainer:
 
         def differentiate(objective: Objective, batch: Batch) -> Tensor:
             self._start_attempt(step, again=next(attempts) > 0)
-            losses = []
+            losses, named = [], []
             for piece in pieces_of(batch, self._piece_images) if self._piece_images else [batch]:
                 with self._hardware.autocast():
                     loss = objective(piece)
                 self._backward(loss)
                 losses.append(loss.detach())
+                named.append(self.objective.named)
+            self.named_losses = {name: reduce(torch.add, (each[name] for each in named)) for name in named[0]}
             return reduce(torch.add, losses)
 
         self._compiler.watch(batch, step)
@@ -163,9 +174,9 @@ class Trainer:
             device.type == _COMPILING_DEVICE and self._steps != ENDLESS and not isinstance(model, Proposer)
         )
         return Compiler(
-            self._objective,
+            self.objective,
             min(self._steps, recipe.max_steps or self._steps) if applies else 0,
-            compiles=applies and (has_triton or not self._hardware.is_gpu),
+            compiles=applies and self.objective.compiles and (has_triton or not self._hardware.is_gpu),
         )
 
     def _start_attempt(self, step: int, again: bool) -> None:
@@ -181,7 +192,7 @@ class Trainer:
         self._forget_gradients()
         if images == 1 or self._couples_images:
             return False
-        if not (self._piece_images or adds_up(self.model, self._objective, batch, self._hardware)):
+        if not (self._piece_images or adds_up(self.model, self.objective, batch, self._hardware)):
             return False
         self._piece_images = math.ceil(images / 2)
         say(f"Memory is short, so each batch's gradient is summed over pieces of {self._piece_images}.")

@@ -1,7 +1,7 @@
 """What the adapters of other libraries' networks share: fitting any image to a network, and back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import torch
@@ -75,6 +75,10 @@ class Fitted(TorchAdapter):
         return Prediction({"main": self.scores(images)})
 
     def scores(self, images: Tensor) -> Tensor:
+        return self._fitted(images, lambda pixels: [self.logits(pixels)])[0]
+
+    def _fitted(self, images: Tensor, heads: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
+        """The scores of each of the network's `heads`, the main one first."""
         if {self.pixel_mean.numel(), self.pixel_std.numel()} - {1, images.shape[1]}:
             raise InputError(f"Give mean and std one value, or one for each of {images.shape[1]} channels.")
         pixels = self.normalise(self.resized(images))
@@ -83,26 +87,17 @@ class Fitted(TorchAdapter):
         padded = self._padded(height), self._padded(width)
         if padded != size:
             pixels = F.pad(pixels, (0, padded[1] - width, 0, padded[0] - height))
-        scores = self._as_class_logits(self._with_margin(pixels) if self.margin else self.logits(pixels))
-        if self.margin is None and not self.trained_here:
-            refuse_margin(padded, scores.shape[2:])
+        if margin := self.margin:  # Mirror the image into it, as U-Net does.
+            pixels = F.pad(pixels, (margin,) * 4, "reflect" if margin < min(padded) else "replicate")
+        found = [self._as_class_logits(_widened(each, padded) if margin else each) for each in heads(pixels)]
+        if margin is None and not self.trained_here:
+            refuse_margin(padded, found[0].shape[2:])
         if self.stride:
-            padded = self.stride * scores.shape[2], self.stride * scores.shape[3]
+            padded = self.stride * found[0].shape[2], self.stride * found[0].shape[3]
         # Two interpolations in a row differ from one, so the library's stays wherever another will follow.
         if padded != size or (self.upsamples_to_input and size != images.shape[2:]):
-            return _unpadded(scores, padded, size)
-        return scores
-
-    def _with_margin(self, pixels: Tensor) -> Tensor:
-        """Mirror the image into the margin, as U-Net does, so that the scores span the image itself."""
-        size, margin = pixels.shape[2:], self.margin or 0
-        scores = self.logits(F.pad(pixels, (margin,) * 4, "reflect" if margin < min(size) else "replicate"))
-        # Pooling rounds down, so at some sizes the margin is a few cells wider.
-        stride = max(1, round(max(size) / max(scores.shape[2:])))
-        down, across = (
-            round(side / stride) - cells for side, cells in zip(size, scores.shape[2:], strict=True)
-        )
-        return F.pad(scores, (across // 2, across - across // 2, down // 2, down - down // 2), "replicate")
+            return [_unpadded(scores, padded, size) for scores in found]
+        return found
 
     def _padded(self, side: int) -> int:
         return math.ceil(max(side, self.min_side) / self.size_multiple) * self.size_multiple
@@ -130,10 +125,34 @@ class Fitted(TorchAdapter):
 
 
 class Wrapped(Fitted):
-    """One that trains by cross-entropy."""
+    """One that trains by the recipe's pixel loss."""
+
+    aux_weight = 0.0
+
+    def heads(self, pixels: Tensor) -> list[Tensor]:
+        """`logits`, and then those of each auxiliary head."""
+        return [self.logits(pixels)]
+
+    def train_aux_heads(self, weight: float) -> None:
+        self.aux_weight = weight
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"pixel": pixel_loss(self.scores(batch.images), batch)}
+        if not self.aux_weight:
+            return {"pixel": pixel_loss(self.scores(batch.images), batch)}
+        main, *others = (pixel_loss(scores, batch) for scores in self._fitted(batch.images, self.heads))
+        if not others:
+            raise InputError(
+                "aux_weight is set, but the network gives one map of class scores. Leave it out, or have "
+                "`forward` return the auxiliary logits too (for torchvision's models, set aux=true)."
+            )
+        return {"pixel": main, "aux": self.aux_weight * torch.stack(others).sum()}
+
+
+def _widened(scores: Tensor, size: Size) -> Tensor:
+    """Pooling rounds down, so at some sizes a network's margin is a few cells wider. This fills those."""
+    stride = max(1, round(max(size) / max(scores.shape[2:])))
+    down, across = (round(side / stride) - cells for side, cells in zip(size, scores.shape[2:], strict=True))
+    return F.pad(scores, (across // 2, across - across // 2, down // 2, down - down // 2), "replicate")
 
 
 def _unpadded(scores: Tensor, padded: Size, size: Size) -> Tensor:

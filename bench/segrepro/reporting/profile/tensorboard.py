@@ -38,7 +38,8 @@ def _events(stage: Stage) -> bytes:
     writer.write(Event(wall_time=start, file_version="brain.Event:2").SerializeToString())
     for point in stage.training.curve:
         event = Event(wall_time=start + point.train_seconds, step=point.step)
-        for tag, value in {"loss": point.loss, "held_out_score": point.score}.items():
+        named = {f"losses/{name}": loss for name, loss in point.losses.items()}
+        for tag, value in {"loss": point.loss, "held_out_score": point.score, **named}.items():
             if value is not None:
                 event.summary.value.add(tag=tag, simple_value=value)
         writer.write(event.SerializeToString())
