@@ -125,8 +125,8 @@ class Losses:
         losses = self._model.losses(batch if plain else replace(batch, criterion=criterion))
         if not (plain or heads):
             raise InputError(
-                f"{type(self._model).__name__} computes its own losses, so loss = {self._recipe.loss!r} would "
-                "change nothing. Leave it out, or call `pixel_loss` in the adapter's `losses`."
+                f"{type(self._model).__name__} computes its own losses, so loss = {self._recipe.loss!r} "
+                "would change nothing. Leave it out, or call `pixel_loss` in the adapter's `losses`."
             )
         named = {**(losses if len(losses) > 1 else {}), **(heads[0] if heads else {})}
         self.named = {name: loss.detach() for name, loss in named.items()}

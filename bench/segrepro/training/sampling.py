@@ -53,13 +53,14 @@ class Sampler:
     ) -> None:
         self._decoded = decoded
         self._images = images
+        self.recipe = recipe
         self._view = recipe.view
         self._seed = seed
         self._proposals = proposals
         self._held = decoded.class_pixels[np.isin(decoded.class_pixels[:, 0], images)]
         self._weights = self._image_weights()
         self._order = lru_cache(maxsize=2)(self._epoch_order)
-        self.recipe, self.crop = recipe, recipe.crop
+        self.crop = recipe.crop
         if recipe.crop and not (recipe.resize or recipe.shorter_side):
             # A crop larger than every image would only add padding.
             tallest, widest = decoded.sizes.max(axis=0).tolist()
