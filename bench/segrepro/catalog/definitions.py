@@ -312,6 +312,7 @@ class EvaluationOptions(Definition):
     window_stride: PositiveInt | None = None
     crf: bool = False
     boundary: bool = False
+    hd95: bool = False
     average: Average | None = None
     """Overrides the dataset's rule."""
     oracle: bool = False
