@@ -50,8 +50,8 @@ def row(model="m", **fields):
 
 def test_seeds_are_gathered_by_name_with_their_spread(study):
     trained(study, "a", 50, 50, 50, seed=0)
-    trained(study, "a-seed1", 10, 60, 60, seed=1)
-    trained(study, "a-seed2", 10, 20, 70, 70, seed=2)
+    trained(study, "a-seed1", 10, 60, 60, 60, seed=1)
+    trained(study, "a-seed2", 10, 20, 70, 70, 70, seed=2)
     trained(study, "a-seed3", 90, 90, seed=3, recipe={"lr": 1})
     trained(study, "ab-seed1", 90, 90, seed=1)
     found = summary(study, "a")
@@ -61,17 +61,23 @@ def test_seeds_are_gathered_by_name_with_their_spread(study):
 
 
 def test_one_seed_that_misses_the_target_leaves_no_mean(study):
-    trained(study, "a", 50, 50, seed=0)
-    trained(study, "a-seed1", 10, 60, seed=1)
+    trained(study, "a", 50, 50, 50, seed=0)
+    trained(study, "a-seed1", 10, 60, 60, 60, seed=1)
     assert (summary(study, "a", 55)["state"], summary(study, "a", 55)["seconds"]) == ("not reached", None)
-    assert summary(study, "a")["state"] == "still improving"
-    assert summary(study, "a", 50)["seconds"] == 1.5 * HOUR
+    assert [summary(study, "a", 50)[unit] for unit in ("seconds", "steps", "gflop")] == [1.5 * HOUR, 15, None]
     assert "1 of 2 | not reached" in table(families(study.store, ["a"]), 55)
+
+
+def test_by_default_a_weak_run_and_a_strong_one_are_timed_to_the_same_score(study):
+    trained(study, "weak", 5, 10, 20, 20, 20)
+    trained(study, "strong", 25, 40, 50, 60, 70)
+    found = [run.summary(None) for run in families(study.store, ["weak", "strong"])]
+    assert [(run["target"], run["steps"]) for run in found] == [(20, 30), (20, 10)]
 
 
 def test_a_papers_run_has_its_bindings_seeds_and_sums_its_stages(study):
     joined, stages = [], []
-    for seed, scores in enumerate([(10, 40, 40), (10, 20, 40, 40)]):
+    for seed, scores in enumerate([(10, 40, 40, 40), (10, 20, 40, 40, 40)]):
         boxes = trained(study, f"boxes{seed}", 80, 80, seed=seed)
         masks = trained(study, f"masks{seed}", *scores, needs=(boxes,), seed=seed)
         joined.append(changed(study, study.job("train"), needs=(boxes, masks)))
@@ -80,8 +86,8 @@ def test_a_papers_run_has_its_bindings_seeds_and_sums_its_stages(study):
         Binding(paper="p", run="r", profile="quick", digest="", weights=joined, trainings=stages)
     )
     found = summary(study, "p:r")
-    assert [seed["seconds"] / HOUR for seed in found["seeds"]] == [3, 4]
-    assert [seed["train_seconds"] / HOUR for seed in found["seeds"]] == [5, 6]
+    assert [seed["seconds"] / HOUR for seed in found["seeds"]] == [4, 5]
+    assert [seed["train_seconds"] / HOUR for seed in found["seeds"]] == [6, 7]
     assert default_folder(Request(study.store.root), ["p:r"], "paper").name == "quick"
     assert default_folder(Request(study.store.root), ["p:r", "fcn-8s"], "paper").name == "paper"
 
@@ -93,7 +99,7 @@ def test_a_run_without_held_out_scores_is_refused(study):
 
 
 def test_curves_are_written_without_torch(study):
-    trained(study, "=a|$b$", 10, 50, 50)
+    trained(study, "=a|$b$", 10, 50, 50, 50)
     script = (
         "import sys; from segrepro.cli.main import main; "
         "main(sys.argv[1:], standalone_mode=False); assert 'torch' not in sys.modules"

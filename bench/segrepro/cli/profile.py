@@ -54,7 +54,9 @@ _FOR_CURVES = ("target", "tensorboard")
 @click.option("--trace", is_flag=True, help="Write torch profiler traces to OUT/traces.")
 @click.option("--curves", is_flag=True, help="Time nothing: show how fast the stored runs converged.")
 @click.option(
-    "--target", type=float, help="With --curves: the held-out score to reach.  [default: 99% of best]"
+    "--target",
+    type=float,
+    help="With --curves: the held-out score to reach.  [default: the highest that all hold]",
 )
 @click.option("--tensorboard", type=options.FOLDER, help="With --curves: write TensorBoard events here.")
 @options.request

@@ -63,6 +63,11 @@ def recipe_of(stage: Stage) -> dict[str, Any]:
     return stage.record.identity.get("recipe") or {}
 
 
+def has_constant_rate(stage: Stage) -> bool:
+    """After any warm-up. Under a rate that decays, the time to a target measures the schedule."""
+    return not recipe_of(stage).keys() & {"schedule", "drops"}
+
+
 def samples_seen(run: RunResult) -> int:
     """By the last stage, and the trainings that it started from. A proposer's training is not counted."""
     stages, samples = {stage.record.key: stage for stage in run.stages[0]}, 0

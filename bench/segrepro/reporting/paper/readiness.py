@@ -7,7 +7,7 @@ import numpy as np
 
 from segrepro.metrics.counts import entries_of
 from segrepro.metrics.scores import PREDICTED
-from segrepro.reporting.fairness import Obstacle, is_trained, last_stage, recipe_of
+from segrepro.reporting.fairness import Obstacle, has_constant_rate, is_trained, last_stage, recipe_of
 from segrepro.store.run_result import RunResult
 
 COMMON_CLASS_IMAGES = 20
@@ -45,9 +45,7 @@ def miscounted_weights(run: RunResult) -> Iterator[Obstacle]:
 
 
 def decaying_rate(run: RunResult) -> Iterator[Obstacle]:
-    """Under a rate that decays, the time to a target measures the schedule."""
-    recipe = recipe_of(last_stage(run))
-    if recipe.get("schedule") or recipe.get("drops"):
+    if not has_constant_rate(last_stage(run)):
         yield Obstacle(f"{run.run}'s learning rate is not constant", {"schedule": "constant", "drops": []})
 
 

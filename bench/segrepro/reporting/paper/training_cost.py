@@ -7,7 +7,7 @@ from statistics import fmean
 
 from segrepro.catalog.papers import TARGET_MEASURES, Measure
 from segrepro.progress import duration
-from segrepro.reporting.convergence import CHECKS, Cost, best_score, time_to_target
+from segrepro.reporting.convergence import CHECKS, Cost, best_score, convergence
 from segrepro.reporting.paper.reading import Reading
 from segrepro.store.results import Training
 from segrepro.store.run_result import Absent, RunResult
@@ -29,7 +29,7 @@ def _to_target(run: RunResult, seeds: list[list[Training]], what: Measure) -> Re
     def amount(cost: Cost) -> float:
         return {"steps": cost.steps, "gflop": cost.gflop or 0.0, "hours": cost.seconds / _HOUR}[what.kind]
 
-    reached = [time_to_target(stages, what.argument) for stages in seeds]
+    reached = [convergence(stages, what.argument) for stages in seeds]
     if what.kind == "gflop" and any(seed.after.gflop is None for seed in reached):
         return Absent("missing", "its training did not count FLOPs: train it again with --fresh")
     reading = _unmeasured(run, f"training to a held-out score of {what.argument:g}, held for {CHECKS} checks")
@@ -76,7 +76,7 @@ def _to_nearly_the_best(
 
 def _seconds(training: Training, target: float | None) -> float | str:
     goal = _SHARE_OF_BEST * (best_score(training) or 0) if target is None else target
-    cost = time_to_target([training], goal, checks=1).cost
+    cost = convergence([training], goal, checks=1).cost
     if cost is None:
         return "not reached"
     return "still improving" if target is None and cost.steps == training.curve[-1].step else cost.seconds

@@ -1,14 +1,17 @@
 """How fast stored runs converged, over their seeds."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
 
 from segrepro.errors import InputError, NotComparableError
+from segrepro.formatting import significant
 from segrepro.markup import escape_markdown
 from segrepro.progress import duration
-from segrepro.reporting.convergence import SHARE_OF_BEST, Convergence, best_score, convergence, in_turn
+from segrepro.reporting.convergence import CHECKS, Convergence, best_score, convergence
+from segrepro.reporting.fairness import has_constant_rate
 from segrepro.reporting.render.document import Picture
 from segrepro.reporting.render.folder import ReportFolder
 from segrepro.store.results import Point
@@ -17,7 +20,10 @@ from segrepro.store.runs import find_run, stored_runs
 from segrepro.store.store import Store
 from segrepro.table import Table
 
-_HEADER = "Run", "Data", "Seeds converged", "Mean time", "SD", "Range", "Trained for", "Best score", "Device"
+_HEADER = (
+    *("Run", "Data", "Target", "Seeds converged", "Steps", "GFLOP", "Mean time", "SD", "Range"),
+    *("Trained for", "Best score", "Device"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,7 @@ class Seed:
         return self.stages[-1].training.curve
 
     def convergence(self, target: float | None) -> Convergence:
-        *earlier, last = (stage.training for stage in self.stages)
-        return in_turn([*map(convergence, earlier), convergence(last, target)])
+        return convergence([stage.training for stage in self.stages], math.inf if target is None else target)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Family:
 
     name: str
     seeds: tuple[Seed, ...]
+    shared_score: float | None = None
+    """The default target: the highest score that every run shown on its data held, in every seed."""
 
     @property
     def data(self) -> str:
@@ -62,32 +69,38 @@ class Family:
 
     def summary(self, target: float | None) -> dict[str, Any]:
         """It has a mean only if every seed converged: leaving out the others would flatter it."""
+        target = target or self.shared_score
         reached = [seed.convergence(target) for seed in self.seeds]
-        state = in_turn(reached).state
-        times = [each.seconds or 0.0 for each in reached] if state == "converged" else []
-        return {
+        costs = [asdict(each.cost) if each.cost else dict.fromkeys(asdict(each.after)) for each in reached]
+        summary: dict[str, Any] = {
             "run": self.name,
             "data": self.data,
             "device": self.device,
             "target": target,
-            "state": state,
-            "seconds": fmean(times) if times else None,
-            "seconds_sd": stdev(times) if len(times) > 1 else None,
-            "seconds_low": min(times, default=None),
-            "seconds_high": max(times, default=None),
-            "seeds": [
-                {
-                    "seed": seed.number,
-                    "state": own.state,
-                    "seconds": own.seconds,
-                    "after_seconds": own.after_seconds,
-                    "best_score": best_score(seed.stages[-1].training),
-                    "train_seconds": seed.start + seed.stages[-1].training.train_seconds,
-                    "stages": len(seed.stages),
-                }
-                for seed, own in zip(self.seeds, reached, strict=True)
-            ],
         }
+        summary["state"] = "converged" if all(each.cost for each in reached) else "not reached"
+        for unit in costs[0]:
+            amounts: list[Any] = [cost[unit] for cost in costs]
+            amounts = [] if None in amounts else amounts
+            summary |= {
+                unit: fmean(amounts) if amounts else None,
+                f"{unit}_sd": stdev(amounts) if len(amounts) > 1 else None,
+                f"{unit}_low": min(amounts, default=None),
+                f"{unit}_high": max(amounts, default=None),
+            }
+        summary["seeds"] = [
+            {
+                "seed": seed.number,
+                "state": "converged" if own.cost else "not reached",
+                **cost,
+                "after_seconds": own.after.seconds,
+                "best_score": best_score(seed.stages[-1].training),
+                "train_seconds": seed.start + seed.stages[-1].training.train_seconds,
+                "stages": len(seed.stages),
+            }
+            for seed, own, cost in zip(self.seeds, reached, costs, strict=True)
+        ]
+        return summary
 
 
 def families(store: Store, names: Sequence[str], profile: str | None = None) -> list[Family]:
@@ -109,7 +122,11 @@ def families(store: Store, names: Sequence[str], profile: str | None = None) -> 
         raise NotComparableError(
             f"{store.root} has no training curves. Train a model, or choose another --store."
         )
-    return found
+    held: dict[str, list[float]] = {}
+    for family in found:
+        scores = (best_score(seed.stages[-1].training, CHECKS) for seed in family.seeds)
+        held.setdefault(family.data, []).extend(filter(None, scores))
+    return [replace(family, shared_score=min(held[family.data], default=None)) for family in found]
 
 
 def _family(run: RunResult) -> Family | None:
@@ -120,12 +137,17 @@ def _family(run: RunResult) -> Family | None:
 
 
 def table(runs: Sequence[Family], target: float | None) -> str:
-    goal = f"{SHARE_OF_BEST:.0%} of the run's best" if target is None else f"{target:g}"
     devices = {run.device for run in runs}
     where = f", on {runs[0].device}." if len(devices) == 1 else ". Times on different devices do not compare."
-    caption = escape_markdown(f"Training time until the held-out score reaches {goal}{where}")
+    caption = f"Training until the held-out score reaches the target and holds it for {CHECKS} checks{where}"
+    if target is None:
+        caption += " The target is the highest that all these runs held: fix one beforehand with --target."
+    if not all(has_constant_rate(run.seeds[0].stages[-1]) for run in runs):
+        caption += " Under a decaying learning rate, the cost partly measures the schedule."
     rows = ([*_cells(run.summary(target)), run.device if len(devices) > 1 else None] for run in runs)
-    return f"{caption}\n\n{Table(_HEADER, rows, labels=2).without_empty_columns().markdown()}"
+    return (
+        f"{escape_markdown(caption)}\n\n{Table(_HEADER, rows, labels=2).without_empty_columns().markdown()}"
+    )
 
 
 def _cells(summary: dict[str, Any]) -> list[str | None]:
@@ -133,7 +155,12 @@ def _cells(summary: dict[str, Any]) -> list[str | None]:
     return [
         summary["run"],
         summary["data"],
+        summary["target"] and f"{summary['target']:.2f}",
         f"{sum(seed['state'] == 'converged' for seed in seeds)} of {len(seeds)}",
+        *(
+            " ± ".join(significant(summary[key]) for key in (unit, f"{unit}_sd") if summary[key] is not None)
+            for unit in ("steps", "gflop")
+        ),
         summary["state"] if summary["seconds"] is None else duration(summary["seconds"]),
         None if spread is None else duration(spread),
         None

@@ -12,7 +12,6 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from segrepro.formatting import significant
 from segrepro.profiling.rows import OK, Row
-from segrepro.reporting.convergence import convergence
 from segrepro.reporting.profile.accuracy import Score
 from segrepro.reporting.profile.curves import Family
 from segrepro.reporting.profile.tables import label, setting
@@ -89,14 +88,15 @@ def curves_plot(runs: Sequence[Family], target: float | None, stamp: str | None 
     groups: dict[str, list[Family]] = {}
     for run in runs:
         groups.setdefault(f"{run.data}, on {run.device}", []).append(run)
-    title = "Held-out score and loss against training time. A ring marks convergence"
+    ringed = ". A ring marks convergence" if target or any(run.shared_score for run in runs) else ""
+    title = f"Held-out score and loss against training time{ringed}"
     page, areas = _stacked(title, [len(group) for group in groups.values()])
     for area, (where, group) in zip(areas, groups.items(), strict=True):
         area.suptitle(where)
         scores, losses = area.subplots(1, 2, sharex=True)
         end = max(seed.start + seed.curve[-1].train_seconds for run in group for seed in run.seeds)
         unit, length = ("hours", 3600) if end >= 5400 else ("minutes", 60) if end >= 180 else ("seconds", 1)
-        lines = []
+        goal, lines = target or group[0].shared_score, []
         for run, (dashes, colour) in zip(
             group, cycle(product(("-", "--", ":", "-."), _COLOURS)), strict=False
         ):
@@ -105,13 +105,13 @@ def curves_plot(runs: Sequence[Family], target: float | None, stamp: str | None 
                 times = [(seed.start + point.train_seconds) / length for point in seed.curve]
                 scores.plot(times, [point.score for point in seed.curve], **look)
                 losses.plot(times, [point.loss for point in seed.curve], **look)
-                reached = convergence(seed.stages[-1].training, target).seconds
-                for time, point in zip(times, seed.curve, strict=True):
-                    if point.train_seconds == reached and seed.convergence(target).state == "converged":
-                        scores.plot(time, point.score, "o", color=colour, fillstyle="none", markersize=10)
+                if cost := seed.convergence(goal).cost:
+                    scores.plot(
+                        cost.seconds / length, goal, "o", color=colour, fillstyle="none", markersize=10
+                    )
             lines.append(losses.lines[-1])
-        if target is not None:
-            scores.axhline(target, color="grey", linewidth=0.8)
+        if goal is not None:
+            scores.axhline(goal, color="grey", linewidth=0.8)
         for axes, name in ((scores, "mIU, or a proposer's recall"), (losses, "Training loss")):
             axes.set(xlabel=f"Training {unit}", ylabel=name, xlim=(0, None), ylim=(0, None))
         _legend(losses, lines, [run.name for run in group])
