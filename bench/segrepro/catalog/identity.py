@@ -11,6 +11,9 @@ from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.files import digest, file_digest
 
+_LATER_DEFAULTS = [("segrepro.adapters.mirrored:LightDCNN", "frozen_stages", 0)]
+"""Parameters that were added after runs were stored. At these values they leave those runs' keys alone."""
+
 
 def contents_digest(path: Path) -> str:
     if path.is_dir():
@@ -55,6 +58,7 @@ def model_identity(model: ModelSpec, identify: Callable[[Path], str] = contents_
         "parameters": {
             name: identify(Path(value)) if value and is_path_parameter(name) else value
             for name, value in model.parameters.items()
+            if (model.adapter, name, value) not in _LATER_DEFAULTS
         },
         "parts": {key: model_identity(part, identify) for key, part in model.parts.items()},
         "weights": model.weights and identify(model.weights),
