@@ -100,7 +100,7 @@ def test_a_model_goes_on_from_its_features_exactly_as_from_the_image(name, setti
             "light-dcnn",
             {"frozen_stages": 5, "scales": [1], "crop": [], "regions": "image", "resize": [48, 48]},
         ),
-        ("opn", {"frozen_stages": 2, "scales": [1], "crop": [], "resize": [48, 64], "backend": "torchvision"}),
+        ("opn", {"frozen_stages": 2, "scales": [1], "crop": [], "resize": [48, 64]}),
     ],
 )
 def test_cached_and_uncached_runs_agree(project, model, settings):
