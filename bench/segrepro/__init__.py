@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from segrepro.kernels.argmax import upsample_argmax as upsample_argmax
     from segrepro.kernels.crf import dense_crf as dense_crf
     from segrepro.networks.holistic import holistic_filter as holistic_filter
+    from segrepro.scoring.metric import Metric as Metric
     from segrepro.workflows.compare import compare as compare
     from segrepro.workflows.evaluate import evaluate as evaluate
     from segrepro.workflows.load import load as load
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "InputError": "errors",
+    "Metric": "scoring.metric",
     "compare": "workflows.compare",
     "dense_crf": "kernels.crf",
     "evaluate": "workflows.evaluate",

@@ -11,8 +11,11 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torchmetrics.classification import MulticlassJaccardIndex
 
+import segrepro
 from benchmarking import command, real_split, sized
 from segrepro.metrics.intervals import interval
 from segrepro.readers.io.palette import palette, write_mask
@@ -138,3 +141,50 @@ def test_many_classes_take_little_memory(lean, tmp_path):
         command("compare", out, out)
 
     lean("score --out and compare, 10,000 small masks of 16,384 classes", score_and_compare, 900)
+
+
+def shifted_masks(count):
+    """int64 predictions and truths of 21 classes, and what they are."""
+    real, generator = real_split("voc2012", "val"), np.random.default_rng(0)
+    truths = [real.labels(n).astype(np.uint8) if real else voc_like(generator) for n in range(count)]
+    moved = (np.roll(truth, generator.integers(-9, 9, 2), (0, 1)) for truth in truths)
+    pairs = [(np.where(mask == 255, 0, mask), truth) for mask, truth in zip(moved, truths, strict=True)]
+    tensors = [[torch.tensor(mask[None], dtype=torch.int64) for mask in pair] for pair in pairs]
+    return tensors, "real VOC masks" if real else "generated 500×375 masks"
+
+
+def test_metric_update(versus):
+    pairs, note = shifted_masks(sized(100, 2))
+    ours = segrepro.Metric(21)
+    peers = {
+        "torchmetrics' MulticlassJaccardIndex": MulticlassJaccardIndex(21, ignore_index=255),
+        "the same, without its checks": MulticlassJaccardIndex(21, ignore_index=255, validate_args=False),
+    }
+
+    def updates(metric):
+        return lambda: (metric.reset(), [metric.update(*pair) for pair in pairs])
+
+    theirs = {name: updates(peer) for name, peer in peers.items()}
+    versus("Metric.update, 100 masks", updates(ours), theirs, target=3, note=note)
+    for peer in peers.values():
+        assert ours.compute().miou == pytest.approx(100 * peer.compute().item(), abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*always_return_as_numpy")
+def test_hd95(versus):
+    peer = pytest.importorskip("monai.metrics").compute_hausdorff_distance
+    pairs, note = shifted_masks(sized(30, 2))
+    pairs = [(prediction, truth.where(truth != 255, 0)) for prediction, truth in pairs]  # MONAI has no void.
+    # MONAI is given only the classes that each image holds, already one-hot.
+    planes = [
+        [mask[:, None] == truth.unique()[:, None, None] for mask in (own, truth)] for own, truth in pairs
+    ]
+
+    def ours():
+        return segrepro.score(*zip(*pairs, strict=True), hd95=True).evaluation.arrays["hd95"][:, 2]
+
+    def theirs():
+        return torch.cat([peer(*pair, include_background=True, percentile=95)[0] for pair in planes])
+
+    assert ours() == pytest.approx(theirs().numpy(), rel=1e-3)
+    versus("HD95 by class, 30 masks", ours, {"MONAI": theirs}, target=2, note=note)

@@ -5,6 +5,7 @@ from PIL import Image
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.errors import InputError
 from segrepro.evaluation.predict import predict_images
+from segrepro.readers.io.palette import palette
 from toy_segmenters import CLASSES, COLOURS, CPU, NearestColour
 from user_folders import save
 
@@ -14,7 +15,7 @@ def photo(path, label):
 
 
 def predict(paths, out):
-    return predict_images(NearestColour(), paths, CLASSES, EvaluationOptions(), CPU, out)
+    return predict_images(NearestColour(), paths, palette(CLASSES), EvaluationOptions(), CPU, out)
 
 
 def test_each_image_gets_its_own_palette_mask_and_overlay(tmp_path):

@@ -13,14 +13,12 @@ from segrepro.cli import options
 @click.argument("b")
 @options.store
 @options.run_profile
-@click.option("--out", type=options.FOLDER, help="Also write the comparison here, as Markdown, CSV and JSON.")
+@click.option("--out", type=options.FOLDER, help="Also write it here, with the images that changed most.")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Compare two evaluations of the same images: A − B with its 95% interval, overall and by class.
 
     Each is a run, with all its seeds, or a folder from `score --out` or `evaluate --out`.
     """
-    from segrepro.reporting.scores.comparison import describe_comparison
-
     comparison = segrepro.compare(**arguments)
-    options.show(as_json, lambda: comparison, lambda: describe_comparison(comparison))
+    options.show(as_json, lambda: comparison, comparison.describe)

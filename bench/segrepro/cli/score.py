@@ -68,6 +68,9 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
     help="Average the classes that are true or predicted, those that are true, or all.  "
     "[default: union, or the dataset's rule]",
 )
+@click.option("--boundary", is_flag=True, help="Also measure boundary IoU.")
+@click.option("--hd95", is_flag=True, help="Also measure the 95th-percentile Hausdorff distance, in pixels.")
+@click.option("--images", type=options.FOLDER, help="The photos, for the sheet of worst images in --out.")
 @click.option("--dataset", metavar="D", help="Take the truth from a catalog name, a TOML file or a folder.")
 @click.option("--split", metavar="S", help="train, val or test.  [default: the dataset's reported split]")
 @click.option(

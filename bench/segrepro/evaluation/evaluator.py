@@ -47,7 +47,7 @@ def evaluate_split(
 ) -> Evaluation:
     """Score a model with each of `scorers`, which `Evaluation` lists, in one forward pass.
 
-    `folder` is where the caller will save the result. It is checked first, if there will be attachments.
+    `folder` is where the caller will save the result. It is checked first, and brings thumbnails.
     `cached` holds the proposals and features of `evaluate_shard`.
     """
     if names := attachment_names(sampled(split, options), scorers):
@@ -57,8 +57,10 @@ def evaluate_split(
             )
         Outputs(folder, names)
     if is_stored_masks(model):
-        return evaluate_stored_masks(model, split, options, scorers)
-    return merge([evaluate_shard(model, split, options, hardware, scorers=scorers, **cached)])
+        return evaluate_stored_masks(model, split, options, scorers, thumbnails=bool(folder))
+    return merge(
+        [evaluate_shard(model, split, options, hardware, scorers=scorers, thumbnails=bool(folder), **cached)]
+    )
 
 
 def evaluate_shard(
@@ -71,6 +73,7 @@ def evaluate_shard(
     proposals: Sequence[np.ndarray] | None = None,
     features: FeatureCache | None = None,
     shard: tuple[int, int] = (0, 1),
+    thumbnails: bool = True,
 ) -> Shard:
     """The part of `evaluate_split` that falls to one (rank, world), for `merge`.
 
@@ -81,7 +84,7 @@ def evaluate_shard(
     proposals = _for_sample(proposals, split, options) if isinstance(model, RegionSegmenter) else None
     split = _checked(model, split, options)
     positions, classes = shard_positions(len(split), *shard), len(split.dataset.classes)
-    scoring = Scorers(scorers, split, options)
+    scoring = Scorers(scorers, split, options, thumbnails)
     predictor = Predictor(
         model, classes, options, hardware, scoring.heads, "crf" in scoring.names, proposals is not None
     )

@@ -22,7 +22,7 @@ from segrepro.readers.dataset import Dataset
 from segrepro.readers.io.bands import as_rgb, to_bytes
 from segrepro.readers.io.decode import read_image
 from segrepro.readers.io.pairing import IMAGE_SUFFIXES, normalised, walk
-from segrepro.readers.io.palette import palette, write_mask
+from segrepro.readers.io.palette import write_mask
 from segrepro.readers.io.prefetch import in_threads
 
 FOLDERS = ("predictions", "overlays")
@@ -32,7 +32,7 @@ FOLDERS = ("predictions", "overlays")
 def predict_images(
     model: Any,
     paths: Iterable[Path],
-    classes: int | Sequence[str],
+    colours: np.ndarray,
     options: EvaluationOptions,
     hardware: Hardware,
     out: Path,
@@ -41,9 +41,8 @@ def predict_images(
     """Write a palette mask of class indices and an overlay for each image, and return their paths.
 
     `paths` are images or folders of them. Outputs keep each image's path below the folder they all share.
-    With `dataset`, masks hold the ids and colours of its label files instead.
+    With `dataset`, masks hold the ids of its label files instead. `colours` are the classes', (C, 3).
     """
-    colours = dataset.colours if dataset else palette(classes)
     predictor = Predictor(model, len(colours), options, hardware)
     photos = _photos(paths, out)
     names = [[f"{folder}/{name}" for folder in FOLDERS] for name in _output_names(photos)]

@@ -18,6 +18,7 @@ from segrepro.networks import rpn
 from segrepro.progress import track
 from segrepro.protocols import Proposer
 from segrepro.readers.dataset import Split
+from segrepro.readers.io.palette import BOX_COLOURS
 from segrepro.readers.io.prefetch import in_threads
 from segrepro.scoring.protocol import evenly_spaced, protocol_of
 from segrepro.store.features import FeatureCache
@@ -26,7 +27,7 @@ from segrepro.store.results import Evaluation
 GALLERY_IMAGES = 8
 GALLERY_BOXES = 10
 _GALLERY_SIDE = 512
-_OBJECT, _HIT, _MISS = "white", "#00c853", "#ff6d00"
+_OBJECT, _HIT, _MISS = BOX_COLOURS.values()
 
 
 def propose_split(

@@ -24,16 +24,20 @@ _WITHOUT_TRUTH = ("plain", "crf", "gallery")
 
 
 class Scorers:
-    def __init__(self, names: Iterable[str], split: Split, options: EvaluationOptions) -> None:
+    def __init__(
+        self, names: Iterable[str], split: Split, options: EvaluationOptions, thumbnails: bool
+    ) -> None:
         asked, classes = list(dict.fromkeys(["plain", *names])), split.dataset.classes
         for name in asked:
             if name not in SCORERS and not name.startswith(HEAD):
                 raise unknown_name("scorer", name, [*SCORERS, f"{HEAD}NAME"])
         self.names = [name for name in asked if split.labelled or name in _WITHOUT_TRUTH]
         self.heads = [name.removeprefix(HEAD) for name in self.names if name.startswith(HEAD)]
-        self.shard = Shard(split.ids, classes, protocol_of(split, options), Tally(len(classes)))
+        self.shard = Shard(
+            split.ids, classes, split.dataset.colours, protocol_of(split, options), Tally(len(classes))
+        )
         self._split, self._options, self._pictured = split, options, pictured(split, self.names)
-        self._extras = Extras(options.boundary)
+        self._extras = Extras(options.boundary, options.hd95, thumbnails)
         self._removals = label_sweep.removals(split.ids) if "sweep" in self.names else np.empty(0)
 
     def add(self, scored: Scored, truths: Sequence[Tensor], present: Tensor | None) -> None:
@@ -71,7 +75,9 @@ class Scorers:
             if truth is None:
                 shard.files |= submission_file(name, self._split, position, labels.cpu().numpy())
             elif name == "plain" and any(self._extras):
-                shard.tally.keep(position, self._extras.measure(truth, labels.cpu().numpy(), classes))
+                shard.tally.keep(
+                    position, self._extras.measure(truth, labels.cpu().numpy(), classes, sample.image)
+                )
             if name == "plain" and position in self._pictured:
                 shard.files |= gallery_files(self._split, position, labels.cpu().numpy())
 

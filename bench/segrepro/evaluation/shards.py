@@ -10,6 +10,7 @@ from segrepro.evaluation import label_sweep
 from segrepro.evaluation.exhibits import packed
 from segrepro.metrics.counts import Tally
 from segrepro.scoring.fingerprint import fingerprinted
+from segrepro.scoring.thumbnails import thumbnails_file
 from segrepro.store.results import Evaluation, Protocol
 
 
@@ -18,6 +19,7 @@ class Shard:
     ids: tuple[str, ...]
     """Of the whole split, which the positions index."""
     classes: tuple[str, ...]
+    colours: np.ndarray
     protocol: Protocol
     tally: Tally
     positions: list[int] = field(default_factory=list)
@@ -43,4 +45,6 @@ def merge(shards: Sequence[Shard]) -> Evaluation:
         arrays |= {"sweep/counts": np.sum(swept, axis=0)} | label_sweep.axes(ids, np.asarray(counts["plain"]))
     files = packed({name: content for shard in shards for name, content in shard.files.items()})
     protocol = fingerprinted(shards[0].protocol, ids, counts.get("plain"))
-    return Evaluation(ids, classes, protocol, counts, arrays, files)
+    return Evaluation(
+        ids, classes, protocol, counts, arrays, files | thumbnails_file(tally, shards[0].colours)
+    )

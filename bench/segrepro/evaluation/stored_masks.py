@@ -11,12 +11,13 @@ from segrepro.evaluation.predictor import check_class_names
 from segrepro.protocols import MaskSource, Segmenter
 from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.split import Split
+from segrepro.scoring.extras import Extras
 from segrepro.scoring.fingerprint import fingerprinted
 from segrepro.scoring.folders import find_predictions, own_numbering, rules_of, score_split
 from segrepro.scoring.protocol import protocol_of, sampled
 from segrepro.store.results import Evaluation
 
-_POSSIBLE = {"plain", "gallery", "boundary", "average", "max_images"}
+_POSSIBLE = {"plain", "gallery", "boundary", "hd95", "average", "max_images"}
 
 
 def is_stored_masks(model: object) -> bool:
@@ -24,7 +25,7 @@ def is_stored_masks(model: object) -> bool:
 
 
 def evaluate_stored_masks(
-    model: Any, split: Split, options: EvaluationOptions, scorers: Collection[str]
+    model: Any, split: Split, options: EvaluationOptions, scorers: Collection[str], thumbnails: bool = True
 ) -> Evaluation:
     if refused := sorted({*scorers, *options.model_dump(exclude_defaults=True)} - _POSSIBLE):
         raise InputError(
@@ -37,7 +38,8 @@ def evaluate_stored_masks(
     else:
         check_class_names(model, classes)
     if split.labelled:
-        evaluation = score_split(source, split, options, numbering=numbering, allow_extra=True)
+        extras = Extras(options.boundary, options.hd95, thumbnails)
+        evaluation = score_split(source, split, options, numbering=numbering, allow_extra=True, extras=extras)
     else:
         evaluation = Evaluation(
             split.ids, classes, fingerprinted(protocol_of(split, options), split.ids, None), {}

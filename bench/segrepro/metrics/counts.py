@@ -11,6 +11,9 @@ from segrepro.protocols import VOID
 MAX_CONFUSION_CLASSES = 4096
 """Past this, no confusion matrix is kept: it would outweigh every other result."""
 
+HD95, THUMBNAIL = "hd95", "thumbnail"
+"""What a Tally may keep besides counts."""
+
 _MOST_DENSE_COUNTS = 2**24
 _CHUNK_PIXELS = 2**20
 _SHORTEST_USEFUL_RUN = 4
@@ -146,7 +149,7 @@ class Tally:
             np.add.at(self.confusion, (pairs.truth[kept], pairs.prediction[kept]), pairs.pixels[kept])
 
     def keep(self, position: int, entries: Mapping[str, np.ndarray]) -> None:
-        """Keep what was measured on one image, as a row for each class that it holds."""
+        """Keep what was measured on one image: a row for each class that it holds, or its thumbnail."""
         for name, rows in entries.items():
             self._entries.setdefault(name, {})[position] = rows
 
@@ -163,11 +166,16 @@ class Tally:
         return {
             name: from_entries(self._joined(name), len(rows), self.classes)
             for name, rows in self._entries.items()
+            if name not in (HD95, THUMBNAIL)
         }
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"confusion": self.confusion} if self._entries and self.confusion is not None else {}
+        arrays = {"confusion": self.confusion} if self._entries and self.confusion is not None else {}
+        return arrays | ({HD95: self._joined(HD95)} if HD95 in self._entries else {})
+
+    def kept(self, name: str) -> list[np.ndarray]:
+        return [rows for _, rows in sorted(self._entries.get(name, {}).items())]
 
     def _joined(self, name: str) -> np.ndarray:
-        rows = [self._entries[name][position] for position in sorted(self._entries[name])]
+        rows = self.kept(name)
         return np.column_stack([np.arange(len(rows)).repeat(list(map(len, rows))), np.concatenate(rows)])

@@ -1,4 +1,4 @@
-"""pAcc, mAcc, mIU and fwIU (Long et al., 2015) from counts of correct, predicted and true pixels."""
+"""pAcc, mAcc, mIU, fwIU (Long et al., 2015), Dice and precision, from counts of pixels."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -36,17 +36,17 @@ def summarise(counts: Counts, average: Average) -> Scores:
     totals = by_seed(counts.sum(axis=0) if isinstance(counts, SparseCounts) else counts).sum(
         axis=1, dtype=np.int64
     )
-    iou = _mean(class_iou(totals, average), axis=0)
+    iou = mean_of_known(class_iou(totals, average), axis=0)
     return Scores(
         **{metric: float(measure(totals, metric, average).mean()) for metric in METRICS},
         classes_averaged=int(np.isfinite(iou).sum()),
         iou=iou,
-        accuracy=_mean(class_accuracy(totals, average), axis=0),
+        accuracy=mean_of_known(class_accuracy(totals, average), axis=0),
     )
 
 
 def by_image(counts: Counts) -> dict[str, np.ndarray]:
-    """Each image's miou, over the classes in its truth or prediction, and its pacc and wrong_pixels."""
+    """Each image's scores. Its miou and mdice are over the classes in its truth or prediction."""
     image, _, correct, predicted, true = entries_of(counts).T
 
     def total(values: np.ndarray | None) -> np.ndarray:
@@ -56,6 +56,7 @@ def by_image(counts: Counts) -> dict[str, np.ndarray]:
         "miou": _ratio(total(100.0 * correct / (predicted + true - correct)), total(None)),
         "pacc": _ratio(100.0 * total(correct), total(true)),
         "wrong_pixels": total(true - correct).astype(np.int64),
+        "mdice": _ratio(total(200.0 * correct / (predicted + true)), total(None)),
     }
 
 
@@ -72,12 +73,14 @@ def measure(totals: np.ndarray, metric: str, average: Average) -> np.ndarray:
         case "pacc":
             return _ratio(100.0 * correct.sum(axis=-1), true.sum(axis=-1))
         case "macc":
-            return _mean(class_accuracy(totals, average), axis=-1)
+            return mean_of_known(class_accuracy(totals, average), axis=-1)
         case "miou":
-            return _mean(class_iou(totals, average), axis=-1)
+            return mean_of_known(class_iou(totals, average), axis=-1)
+        case "mdice":
+            return mean_of_known(class_dice(totals, average), axis=-1)
         case "fwiou":
             return _ratio((class_iou(totals, "all") * true).sum(axis=-1), true.sum(axis=-1))
-    raise unknown_name("metric", metric, METRICS)
+    raise unknown_name("metric", metric, [*METRICS, "mdice"])
 
 
 def class_iou(totals: np.ndarray, average: Average) -> np.ndarray:
@@ -99,11 +102,38 @@ def class_accuracy(totals: np.ndarray, average: Average) -> np.ndarray:
     return _ratio(100.0 * correct, np.maximum(true, 1) if average == "all" else true)
 
 
+def class_dice(totals: np.ndarray, average: Average) -> np.ndarray:
+    """Also called F1. It exists wherever the IoU does."""
+    iou = class_iou(totals, average)
+    return 200 * iou / (100 + iou)
+
+
+def class_precision(totals: np.ndarray, average: Average) -> np.ndarray:
+    """A class that is never predicted has no precision. Only `all` counts it, as 0."""
+    correct, predicted, true = np.moveaxis(totals, -2, 0)
+    whole = np.maximum(predicted, 1) if average == "all" else predicted
+    return _ratio(100.0 * correct, whole * (true > 0) if average == "truth" else whole)
+
+
+CLASS_SCORES = {
+    "iou": class_iou,
+    "accuracy": class_accuracy,
+    "dice": class_dice,
+    "precision": class_precision,
+}
+
+
+def mean_distances(distances: np.ndarray, axis: int, length: int) -> np.ndarray:
+    """The mean HD95 of each image (axis 0) or class (axis 1), from rows of image, class and distance."""
+    groups = distances[:, axis].astype(np.int64)
+    return _ratio(np.bincount(groups, distances[:, 2], length), np.bincount(groups, minlength=length))
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return part / whole
 
 
-def _mean(scores: np.ndarray, axis: int) -> np.ndarray:
+def mean_of_known(scores: np.ndarray, axis: int = 0) -> np.ndarray:
     """`np.nanmean` of non-negative scores, without its warning for an empty mean."""
     return _ratio(np.fmax(scores, 0).sum(axis=axis), np.isfinite(scores).sum(axis=axis))

@@ -11,7 +11,7 @@ from segrepro.files import digest
 from segrepro.protocols import MAX_CLASSES, VOID
 from segrepro.readers.io.fingerprint import Hashes
 from segrepro.readers.io.lookup import Lookup
-from segrepro.readers.io.palette import palette, write_ids
+from segrepro.readers.io.palette import class_colours, palette, write_ids
 from segrepro.readers.reader import Reader
 
 
@@ -34,11 +34,7 @@ class Source:
     @cached_property
     def colours(self) -> np.ndarray:
         """(C, 3) uint8: the dataset's own where it has some."""
-        colours = palette(self.classes)
-        for colour, file_id in reversed(list((self.reader.colours or {}).items())):
-            if (index := self._lookup.file_ids.get(file_id, VOID)) != VOID:
-                colours[index] = colour
-        return colours
+        return class_colours(len(self.classes), self._lookup.file_ids, self.reader.colours)
 
     @cached_property
     def signature(self) -> str:

@@ -10,18 +10,29 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.protocols import Average
 from segrepro.readers.io.decode import as_ids, binarised, check_size
-from segrepro.scoring.ids import Compared, IdRules, compared, evaluate_masks, loose_protocol
+from segrepro.scoring.extras import Extras
+from segrepro.scoring.ids import (
+    Compared,
+    IdRules,
+    compared,
+    evaluate_masks,
+    loose_protocol,
+    measurer,
+)
 from segrepro.store.results import Evaluation
 
 _TINY_SIDE = 4
 
 
-def score_arrays(predictions: Any, truths: Any, rules: IdRules, average: Average) -> Evaluation:
-    pairs = _paired(predictions, truths, rules)
+def score_arrays(
+    predictions: Any, truths: Any, rules: IdRules, average: Average, extras: Extras
+) -> Evaluation:
+    pairs = paired_arrays(predictions, truths, rules, extras)
     return evaluate_masks(pairs, rules, loose_protocol(rules, average))
 
 
-def _paired(predictions: Iterable[Any], truths: Iterable[Any], rules: IdRules) -> Iterator[Compared]:
+def paired_arrays(predictions: Any, truths: Any, rules: IdRules, extras: Extras) -> Iterator[Compared]:
+    measure = measurer(extras, rules)
     both = zip_longest(_masks(predictions, "prediction", rules), _masks(truths, "truth", rules))
     for index, (prediction, truth) in enumerate(both):
         if prediction is None or truth is None:
@@ -29,7 +40,7 @@ def _paired(predictions: Iterable[Any], truths: Iterable[Any], rules: IdRules) -
             raise InputError(
                 f"There are {index:,} {fewer}, and more {more}. Give one of each for every image."
             )
-        yield compared(str(index), prediction, f"prediction {index}", truth, f"truth {index}")
+        yield compared(str(index), prediction, f"prediction {index}", truth, f"truth {index}", measure)
 
 
 def _masks(items: Iterable[Any], kind: str, rules: IdRules) -> Iterator[np.ndarray]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -15,14 +16,23 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.progress import say, track
 from segrepro.protocols import VOID, Average, MaskSource
-from segrepro.readers.io.decode import as_ids, read_mask
+from segrepro.readers.io.decode import as_ids, read_image, read_mask
 from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.io.names import Pairing, fitting, masks_among_photos, pair
-from segrepro.readers.io.pairing import MASK_SUFFIXES, by_stem, first_few, is_picture, normalised, some, walk
+from segrepro.readers.io.pairing import (
+    MASK_SUFFIXES,
+    by_stem,
+    find_images,
+    first_few,
+    is_picture,
+    normalised,
+    some,
+    walk,
+)
 from segrepro.readers.io.palette import palette_conflict
 from segrepro.readers.io.prefetch import across_cores
 from segrepro.readers.lists import ClassList, names_void, read_class_list
-from segrepro.scoring.extras import Extras
+from segrepro.scoring.extras import NO_EXTRAS, Extras
 from segrepro.scoring.ids import (
     Compared,
     IdRules,
@@ -32,6 +42,7 @@ from segrepro.scoring.ids import (
     measurer,
     numbered,
 )
+from segrepro.scoring.thumbnails import shown
 from segrepro.store.results import Evaluation, Protocol
 
 if TYPE_CHECKING:
@@ -88,7 +99,10 @@ def score_folders(
     average: Average = "union",
     allow_partial: bool = False,
     files: FileRules = FileRules(),
+    extras: Extras = NO_EXTRAS,
+    images: Path | None = None,
 ) -> Evaluation:
+    """`images` is the folder of their photos, for the thumbnails."""
     true, predicted = masks_in(truths, files.truth_names), masks_in(predictions, files.prediction_names)
     pairing = pair(true, predicted, (files.truth_names, files.prediction_names), _PATTERN_OPTIONS)
     unpredicted, untrue = _orphans(true, pairing.pairs), _orphans(predicted, {*pairing.pairs.values()})
@@ -98,6 +112,10 @@ def score_folders(
     if not (true_colours or colours or files.palette or rules.threshold):
         _refuse_palette_conflict([path[1] for path in paths], [path[2] for path in paths], rules.numbering)
     from_roboflow = (truths / "_classes.csv").exists()
+    measure, photos = measurer(extras, rules), find_images(images) if images else {}
+    photo_names = pair(true, photos, (files.truth_names, None), _PATTERN_OPTIONS).pairs if images else {}
+    if images and (lacking := [stem for stem in pairing.pairs if stem not in photo_names]):
+        raise InputError(f"{images} has no photo for {some(lacking)}. Name each after its truth.")
 
     def read(index: int) -> Compared:
         stem, true_at, predicted_at = paths[index]
@@ -105,7 +123,8 @@ def score_folders(
         truth = read_mask(true_at, true_colours, rules.threshold)
         if from_roboflow and not truth.any():  # A resized export leaves empty masks at their first size.
             truth = np.zeros(prediction.shape, np.uint8)
-        return compared(stem, prediction, predicted_at, truth, true_at)
+        photo = shown(read_image(photos[photo_names[stem]])) if images else None
+        return compared(stem, prediction, predicted_at, truth, true_at, measure, photo)
 
     protocol = loose_protocol(rules, average, partial=bool(unpredicted or untrue))
     return _evaluate(read, len(paths), rules, protocol, allow_partial)
@@ -123,6 +142,7 @@ def score_split(
     files: FileRules = FileRules(),
     numbering_settled: bool = False,
     threshold: float | None = None,
+    extras: Extras = NO_EXTRAS,
 ) -> Evaluation:
     """The result is comparable with a model's evaluation on that split.
 
@@ -145,15 +165,18 @@ def score_split(
         rules_of(split, numbering, shift), numbering_settled=numbering_settled, threshold=threshold
     )
     protocol = protocol_of(split, options)
-    measure = measurer(Extras(options.boundary), rules)
+    measure = measurer(extras, rules)
 
     def read(index: int) -> Compared:
         sample = split.name, split.ids[index]
         where = reader.mask_path(*sample) or f"the truth of {sample[1]}"
-        return compared(sample[1], *prediction_of(index), reader.mask(*sample), where, measure)
+        photo = None
+        with suppress(InputError, OSError):  # Scoring needs no photos, so they may be absent.
+            photo = shown(reader.image(*sample)) if extras.thumbnails else None
+        return compared(sample[1], *prediction_of(index), reader.mask(*sample), where, measure, photo)
 
     protocol = protocol.model_copy(update={"options": protocol.options | rules.options()})
-    return _evaluate(read, len(split), rules, protocol, allow_partial)
+    return _evaluate(read, len(split), rules, protocol, allow_partial, split.dataset.colours)
 
 
 def rules_of(split: Split, numbering: ClassList | None, shift: int = 0) -> IdRules:
@@ -194,12 +217,17 @@ def find_predictions(
 
 
 def _evaluate(
-    read: Callable[[int], Compared], count: int, rules: IdRules, protocol: Protocol, allow_partial: bool
+    read: Callable[[int], Compared],
+    count: int,
+    rules: IdRules,
+    protocol: Protocol,
+    allow_partial: bool,
+    colours: np.ndarray | None = None,
 ) -> Evaluation:
     if allow_partial:
         protocol = protocol.model_copy(update={"options": protocol.options | {"allow_partial": True}})
     with across_cores(read, count) as images:
-        return evaluate_masks(track(images, "Scoring masks", count), rules, protocol)
+        return evaluate_masks(track(images, "Scoring masks", count), rules, protocol, colours)
 
 
 def masks_in(folder: Path, pattern: str | None = None) -> dict[str, Path]:

@@ -12,10 +12,12 @@ from segrepro.metrics.scores import TRUE
 from segrepro.protocols import MAX_CLASSES, VOID, Average
 from segrepro.readers.io.decode import THRESHOLD_ADVICE
 from segrepro.readers.io.pairing import some
+from segrepro.readers.io.palette import class_colours
 from segrepro.readers.lists import ClassList
 from segrepro.scoring.diagnostics import VOID_CLASS, shift_hint
 from segrepro.scoring.extras import Extras
 from segrepro.scoring.fingerprint import fingerprinted
+from segrepro.scoring.thumbnails import thumbnails_file
 from segrepro.store.results import Evaluation, Protocol
 
 DEFAULT_VOID = 255
@@ -25,7 +27,7 @@ _LARGEST_ID = 2**61
 _PLAUSIBLE_ACCURACY = 0.2
 
 
-Measurer = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+Measurer = Callable[[np.ndarray, np.ndarray, np.ndarray | None], dict[str, np.ndarray]]
 
 
 class Compared(NamedTuple):
@@ -45,6 +47,7 @@ def compared(
     truth: np.ndarray,
     true_at: object,
     measure: Measurer | None = None,
+    photo: np.ndarray | None = None,
 ) -> Compared:
     check_same_size(prediction.shape, predicted_at, truth.shape, true_at)
     return Compared(
@@ -52,7 +55,7 @@ def compared(
         pair_up(truth, prediction),
         str(predicted_at),
         str(true_at),
-        measure(truth, prediction) if measure else {},
+        measure(truth, prediction, photo) if measure else {},
     )
 
 
@@ -123,6 +126,20 @@ class IdRules:
         return (IdRules(own, void) if own else self).meanings(self.shift + step)
 
 
+def id_rules(
+    listed: ClassList, void: Any, mapping: Mapping[int, int], shift: int, in_memory: bool
+) -> IdRules:
+    # Calls pass void=255 from habit, so for arrays it does not settle what masks of 0 and 255 mean.
+    settled = void != "default" and not in_memory
+    if void == "default":
+        # A list that goes out of its way to number a class 255 has said what 255 means.
+        void = None if 0 <= listed.file_ids.get(DEFAULT_VOID, -1) < DEFAULT_VOID - 1 else DEFAULT_VOID
+    elif isinstance(void, str):
+        raise InputError(f'void is "{void}". Give an id, or None.')
+    renumbering = {int(source): int(target) for source, target in mapping.items()}
+    return IdRules(listed, None if void is None else int(void), renumbering, int(shift), settled)
+
+
 class _Table:
     def __init__(self, meanings: Mapping[int, int]) -> None:
         self._ids, self._indices = np.array(sorted(meanings.items()), np.int64).reshape(-1, 2).T
@@ -168,17 +185,19 @@ class _RivalNumbering:
 
 
 def measurer(extras: Extras, rules: IdRules) -> Measurer | None:
-    """What measures `extras` on a truth and a prediction, as their masks hold them."""
+    """What measures `extras` on a truth and a prediction, as their masks hold them, and their photo."""
     if not any(extras) or not rules.meanings():
         return None
     tables = _Table(rules.meanings()), _Table(rules.predicted_meanings())
-    return lambda truth, prediction: extras.measure(
-        tables[0].labels(truth), tables[1].labels(prediction), len(rules.classes.names)
+    return lambda truth, prediction, photo: extras.measure(
+        tables[0].labels(truth), tables[1].labels(prediction), len(rules.classes.names), photo
     )
 
 
-def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protocol) -> Evaluation:
-    """Count every image. `protocol` gains their number and their fingerprint."""
+def evaluate_masks(
+    images: Iterable[Compared], rules: IdRules, protocol: Protocol, colours: np.ndarray | None = None
+) -> Evaluation:
+    """Count every image. `protocol` gains their number and their fingerprint. `colours` are the dataset's."""
     if not rules.meanings():
         raise InputError(f"The label map {rules.mapping} leaves no id that is a class or void. Correct it.")
     true_index, predicted_index = _Table(rules.meanings()), _Table(rules.predicted_meanings())
@@ -213,7 +232,11 @@ def evaluate_masks(images: Iterable[Compared], rules: IdRules, protocol: Protoco
     if rules.void is not None and rules.classes.file_ids.get(rules.void, VOID) != VOID:
         arrays[VOID_CLASS] = np.array([rules.classes.file_ids[rules.void]])
     protocol = fingerprinted(protocol.model_copy(update={"images": len(ids)}), ids, counts["plain"])
-    return Evaluation(tuple(ids), rules.classes.names, protocol, counts, arrays)
+    listed = rules.classes
+    colours = (
+        class_colours(len(listed.names), listed.file_ids, listed.colours) if colours is None else colours
+    )
+    return Evaluation(tuple(ids), listed.names, protocol, counts, arrays, thumbnails_file(tally, colours))
 
 
 def loose_protocol(rules: IdRules, average: Average, partial: bool = False) -> Protocol:

@@ -1,13 +1,12 @@
 """`compare`: the paired difference of two runs' scores."""
 
-from dataclasses import replace
 from os import fspath
 from pathlib import Path
 from typing import Any
 
 from segrepro.errors import InputError, NotComparableError
 from segrepro.reporting.scores import comparison
-from segrepro.reporting.scores.details import read_details
+from segrepro.reporting.scores.details import read_details, stored_scores
 from segrepro.scoring.result import Result, result
 from segrepro.store.run_result import RunResult
 from segrepro.store.runs import find_run, find_runs
@@ -16,7 +15,7 @@ from segrepro.workflows.request import Location, Request
 Scored = Result | RunResult | Location
 
 
-def compare(a: Scored, b: Scored, *, out: Location | None = None, **options: Any) -> dict[str, Any]:
+def compare(a: Scored, b: Scored, *, out: Location | None = None, **options: Any) -> comparison.Comparison:
     """A − B on the same images, over all the seeds of each, with its interval.
 
     Each is a run or its name, what `evaluate` or `score` returned, or a folder that their `out` wrote.
@@ -25,9 +24,10 @@ def compare(a: Scored, b: Scored, *, out: Location | None = None, **options: Any
     request = Request.parse(**options)
     request.settings.require_among(frozenset(), "compare")
     names = _name(a, "A"), _name(b, "B")
-    compared = comparison.compare(_scores(request, a), _scores(request, b), names)
+    first, second = _scores(request, a), _scores(request, b)
+    compared = comparison.compare(first, second, names)
     if out:
-        comparison.write_comparison(compared, Path(out))
+        comparison.write_comparison(compared, first.evaluation, second.evaluation, Path(out))
     return compared
 
 
@@ -53,4 +53,4 @@ def _scores(request: Request, side: Scored) -> Result:
         run = find_run(request.store, fspath(side), request.chosen_profile)
     if run.absent:
         raise NotComparableError(f"{run.name} has no score ({run.absent.reason}). Evaluate it first.")
-    return replace(result(*run.evaluations), run=run)
+    return stored_scores(run)

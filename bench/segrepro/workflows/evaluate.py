@@ -16,7 +16,7 @@ from segrepro.execution.execute import finish
 from segrepro.planning.planner import with_upstream
 from segrepro.progress import say
 from segrepro.readers.dataset import Dataset, open_dataset
-from segrepro.reporting.scores.details import guard_details, write_details
+from segrepro.reporting.scores.details import guard_details, stored_scores, write_details
 from segrepro.scoring.result import Result, result
 from segrepro.store.results import Evaluation
 from segrepro.store.run_result import RunResult
@@ -89,16 +89,16 @@ def evaluate(
     elif keep:
         found = resolve_model(request, model, files.definition)
         run = _as_jobs(request, found, files, split, wanted, name)
-        scores = replace(result(*run.evaluations), run=run)
-        for evaluation, own in zip(run.evaluations, () if folder else run.folders, strict=False):
-            write_details(evaluation, own)
+        scores = stored_scores(run)
+        for seed, own in zip(scores.seeds, () if folder else run.folders, strict=False):
+            write_details(seed, own)
         say(f"Evaluation {run.name} ({run.records[0].key}); details are in {folder or run.folders[0]}.")
     else:
         seeds = resolve_model(request, model, files.definition).by_seed()
         loaded = ((seed.load(len(files.classes)), seed.spec.modality) for seed in seeds)
         scores = result(*(_score(request, each, files, split, own, wanted, folder) for each, own in loaded))
     if folder:
-        write_details(scores.evaluation, folder, scores.evaluations[1:])
+        write_details(scores, folder)
     return scores
 
 

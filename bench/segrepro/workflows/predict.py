@@ -14,11 +14,16 @@ from segrepro.errors import InputError
 from segrepro.evaluation.predict import predict_images
 from segrepro.evaluation.predictor import check_class_names
 from segrepro.hardware import Hardware
+from segrepro.outputs import Outputs
 from segrepro.readers.dataset import open_dataset
+from segrepro.readers.io.palette import class_colours
+from segrepro.readers.lists import ClassList
+from segrepro.reporting.render.sheet import draw_legend
 from segrepro.scoring.folders import class_list
 from segrepro.workflows.models import Model, ModelOrRun, is_model, is_ready, resolve_model, untrained
 from segrepro.workflows.request import Location, Request
 
+_LEGEND = "legend.png"
 _CLASSES_TO_VERIFY = 21
 _FOR_SCORING = names("evaluation", ["boundary", "hd95", "average", "oracle", "max_images"])
 
@@ -34,8 +39,8 @@ def predict(
 ) -> list[tuple[Path, Path]]:
     """Write a mask and an overlay for each image or folder of images, and return the paths of both.
 
-    `classes` is a count or a class list, for a model that has none. With `dataset`, the masks hold that
-    dataset's own ids and colours. `options` are the command's, and those of `--set`.
+    legend.png names their colours. `classes` is a count or a class list, for a model that has none. With
+    `dataset`, the masks hold its own ids and colours. `options` are the command's, and those of `--set`.
     """
     if dataset and classes:
         raise InputError("--dataset gives the classes. Leave out --classes.")
@@ -55,12 +60,16 @@ def predict(
         raise InputError(f"{found.name} has no class list here. Give one, or their number, with --classes.")
     paths = [Path(path) for path in ([images] if isinstance(images, str | PathLike) else images)]
     chosen, hardware = request.settings.evaluation_options(), request.hardware()
+    outputs = Outputs(Path(out), [_LEGEND])
     if like:
-        adapter = found.load(len(like.classes))
-        check_class_names(adapter, like.classes)
-        return predict_images(adapter, paths, like.classes, chosen, hardware, Path(out), like)
-    adapter, count = _load(found, classes)
-    return predict_images(adapter, paths, count, chosen, hardware, Path(out))
+        adapter, listed, colours = found.load(len(like.classes)), like.classes, like.colours
+        check_class_names(adapter, listed)
+    else:
+        adapter, own = _load(found, classes)
+        listed, colours = own.names, class_colours(len(own.names), own.file_ids, own.colours)
+    written = predict_images(adapter, paths, colours, chosen, hardware, Path(out), like)
+    outputs.write({_LEGEND: draw_legend(listed, colours)})
+    return written
 
 
 def verify_model(model: str, *, classes: int | Location | None = None, **options: Any) -> Iterator[Check]:
@@ -73,15 +82,15 @@ def verify_model(model: str, *, classes: int | Location | None = None, **options
     request.settings.require_among(parameter_names(found.spec))
     hardware = Hardware.choose(request.resources.device, "float32")
     torch.manual_seed(0)
-    adapter, count = _load(
+    adapter, listed = _load(
         found, classes or (None if found.known_classes() else _CLASSES_TO_VERIFY), not blank
     )
-    return verify(adapter, found.spec, count, hardware)
+    return verify(adapter, found.spec, len(listed.names), hardware)
 
 
-def _load(model: Model, classes: int | Location | None, pretrained: bool = True) -> tuple[Any, int]:
-    listed = class_list(str(classes)).names if classes else model.known_classes()
-    adapter = model.load(len(listed), pretrained=pretrained)
+def _load(model: Model, classes: int | Location | None, pretrained: bool = True) -> tuple[Any, ClassList]:
+    listed = class_list(str(classes) if classes else model.known_classes())
+    adapter = model.load(len(listed.names), pretrained=pretrained)
     if classes and not str(classes).strip().isdigit():
-        check_class_names(adapter, listed)
-    return adapter, len(listed)
+        check_class_names(adapter, listed.names)
+    return adapter, listed

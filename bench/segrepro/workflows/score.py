@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from segrepro.errors import InputError
 from segrepro.protocols import Average
-from segrepro.readers.lists import ClassList
 from segrepro.reporting.scores.details import guard_details, write_details
 from segrepro.scoring.arrays import score_arrays
+from segrepro.scoring.extras import Extras
 from segrepro.scoring.folders import FileRules, class_list, own_numbering, score_folders, score_split
-from segrepro.scoring.ids import DEFAULT_VOID, IdRules, checked_average, numbered
+from segrepro.scoring.ids import IdRules, checked_average, id_rules, numbered
 from segrepro.scoring.result import Result, result
 
 Location = str | PathLike[str]
@@ -40,6 +40,9 @@ def score(
     palette: Literal["indices"] | None = None,
     truth_names: str | None = None,
     prediction_names: str | None = None,
+    boundary: bool = False,
+    hd95: bool = False,
+    images: Location | None = None,
     dataset: Location | None = None,
     split: str | None = None,
     allow_partial: bool = False,
@@ -60,6 +63,7 @@ def score(
     `prediction_ids` says how the predictions are numbered: "truth", "indices" or a class list's path.
     `threshold` makes soft masks binary. `palette="indices"` ignores the colours of palette masks.
     `truth_names` and `prediction_names` are patterns such as "{}_pred", where {} is the shared part.
+    `boundary` and `hd95` add those scores. `images` is the folder of the photos, for the sheets in `out`.
     """
     paths = [
         Path(each) if isinstance(each, str | PathLike) else None for each in (predictions, truths, classes)
@@ -69,6 +73,9 @@ def score(
     files = FileRules(truth_names, prediction_names, palette)
     if palette not in (None, "indices") or (files != FileRules() and not predicted):
         raise InputError('palette="indices", truth_names and prediction_names are for folders of files.')
+    if images and not (out and true):
+        raise InputError("--images gives the photos for the pictures of --out, with a folder of truths.")
+    paths, extras = [*paths, photos := Path(images) if images else None], Extras(boundary, hd95, bool(out))
     if dataset:
         if (
             not predicted
@@ -91,11 +98,10 @@ def score(
         definition = definition.model_copy(update={"average": checked_average(average or definition.average)})
         opened = open_dataset(definition, Path(data) if data else None, allow_partial=allow_partial)
         guard_details(out, paths, opened)
-        images = opened.split(split or opened.report_split, images=False)
         _check_threshold(threshold, opened.classes, shift or prediction_ids)
         evaluation = score_split(
             predicted,
-            images,
+            opened.split(split or opened.report_split, images=False),
             EvaluationOptions(),
             numbering=own_numbering(prediction_ids, opened.classes),
             numbering_settled=bool(prediction_ids),
@@ -103,13 +109,14 @@ def score(
             threshold=threshold,
             files=files,
             allow_partial=allow_partial,
+            extras=extras,
         )
     elif truths is None or split or (predicted and classes is None):
         raise InputError("Give either TRUTH and --classes, or --dataset and --split.")
     else:
         guard_details(out, paths)
         listed = class_list(_CLASSES_OF_ARRAYS if classes is None else classes)
-        rules = _rules(listed, void, mapping or {}, shift, in_memory=not predicted)
+        rules = id_rules(listed, void, mapping or {}, shift, in_memory=not predicted)
         rules = replace(
             rules,
             numbering=own_numbering(prediction_ids, listed.names),
@@ -121,12 +128,14 @@ def score(
             )
             rules = IdRules(numbered(listed.names), threshold=threshold)
         if predicted and true:
-            evaluation = score_folders(predicted, true, rules, average or "union", allow_partial, files)
+            evaluation = score_folders(
+                predicted, true, rules, average or "union", allow_partial, files, extras, photos
+            )
         else:
-            evaluation = score_arrays(predictions, truths, rules, average or "union")
-    if out:
-        write_details(evaluation, Path(out))
+            evaluation = score_arrays(predictions, truths, rules, average or "union", extras)
     scores = result(evaluation)
+    if out:
+        write_details(scores, Path(out))
     for hint in scores.hints:
         warnings.warn(hint, ScoreHint, stacklevel=2)
     return scores
@@ -138,15 +147,3 @@ def _check_threshold(threshold: float | None, classes: Sequence[str], renumbered
             "--threshold is the value, above 0, from which a pixel has the second of two classes. "
             "Give two classes, and no --void, --map, --shift or --prediction-ids."
         )
-
-
-def _rules(listed: ClassList, void: Any, mapping: Mapping[int, int], shift: int, in_memory: bool) -> IdRules:
-    # Calls pass void=255 from habit, so for arrays it does not settle what masks of 0 and 255 mean.
-    settled = void != "default" and not in_memory
-    if void == "default":
-        # A list that goes out of its way to number a class 255 has said what 255 means.
-        void = None if 0 <= listed.file_ids.get(DEFAULT_VOID, -1) < DEFAULT_VOID - 1 else DEFAULT_VOID
-    elif isinstance(void, str):
-        raise InputError(f'void is "{void}". Give an id, or None.')
-    renumbering = {int(source): int(target) for source, target in mapping.items()}
-    return IdRules(listed, None if void is None else int(void), renumbering, int(shift), settled)

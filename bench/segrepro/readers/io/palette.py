@@ -10,10 +10,13 @@ import numpy as np
 from PIL import Image
 
 from segrepro.errors import InputError
-from segrepro.readers.io.decode import read_mask, read_palette
+from segrepro.protocols import VOID
+from segrepro.readers.io.decode import Colour, read_mask, read_palette
 from segrepro.readers.io.lookup import default_void
 
 VOID_COLOUR = (224, 224, 192)
+BOX_COLOURS = {"an object": (255, 255, 255), "finds an object": (0, 200, 83), "finds none": (255, 109, 0)}
+"""In pictures of proposals."""
 
 _MASKS_PER_PALETTE = 32
 
@@ -24,6 +27,17 @@ def palette(classes: int | Sized) -> np.ndarray:
     colours = np.zeros((len(indices), 3), np.uint8)
     for bit in range(24):
         colours[:, bit % 3] |= ((indices >> bit & 1) << (7 - bit // 3)).astype(np.uint8)
+    return colours
+
+
+def class_colours(
+    classes: int, file_ids: Mapping[int, int], listed: Mapping[Colour, int] | None
+) -> np.ndarray:
+    """The `palette` of every picture and mask, with a class list's own colours where it has some."""
+    colours = palette(classes)
+    for colour, file_id in reversed(list((listed or {}).items())):
+        if (index := file_ids.get(file_id, VOID)) != VOID:
+            colours[index] = colour
     return colours
 
 

@@ -1,26 +1,24 @@
 """Draws figures. matplotlib is slow to import, so this module loads only when a figure has changed."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import SubFigure
-from matplotlib.patches import Patch
 from PIL import Image
 
+from segrepro.protocols import VOID
 from segrepro.readers.io.lookup import default_void
-from segrepro.readers.io.palette import palette
+from segrepro.readers.io.palette import BOX_COLOURS, palette
 from segrepro.reporting.paper.cells import Block
 from segrepro.reporting.paper.panels import Gallery, Panel, Sheet, Surface
-from segrepro.reporting.render.figure import as_png, class_label, styled, titled
+from segrepro.reporting.render.figure import as_png, styled, titled
+from segrepro.reporting.render.sheet import add_legend, class_key, draw_grid, painted
 
 _BLUE, _ORANGE, _PLANE = "#1f6fb4", "#d9730d", "#d4b300"
 _THUMBNAIL = 400
-_LEGEND_COLUMNS = 5
 _SHEET_COLUMNS = 4
 
 
@@ -56,7 +54,7 @@ def _inches(panel: Panel) -> tuple[float, float]:
         case Gallery():
             return max(7.0, 2.0 * (1 + len(panel.headings))), 1.7 * len(panel.examples) + 1.4
         case Sheet():
-            return 2.5 * _SHEET_COLUMNS, 2.1 * math.ceil(len(panel.pictures) / _SHEET_COLUMNS) + 0.3
+            return 2.5 * _SHEET_COLUMNS, 2.1 * math.ceil(len(panel.pictures) / _SHEET_COLUMNS) + 0.6
 
 
 def _surface(area: SubFigure, panel: Surface) -> None:
@@ -117,35 +115,17 @@ def _data_name(block: Block, scored: str) -> str:
 
 
 def _gallery(area: SubFigure, gallery: Gallery) -> None:
-    masks = [[_thumbnail(path, Image.Resampling.NEAREST) for path in each.masks] for each in gallery.examples]
-    void = default_void(len(gallery.classes))
-    pixels = sum(np.bincount(mask.ravel(), minlength=void + 1) for row in masks for mask in row)
-    # Only the classes on show need telling apart, so the largest of them get the clearest colours.
-    shown = [index for index in np.argsort(-pixels[: len(gallery.classes)], kind="stable") if pixels[index]]  # type: ignore[index]
-    colours = np.full((void + 1, 3), 255, np.uint8)
-    colours[shown] = _distinct_colours(len(shown))
-
-    grid = area.subplots(len(masks), 1 + len(gallery.headings), squeeze=False)
-    for row, example, labels in zip(grid, gallery.examples, masks, strict=True):
-        pictures = [_thumbnail(example.image, Image.Resampling.BILINEAR), *(colours[mask] for mask in labels)]
-        for axes, picture in zip(row, pictures, strict=True):
-            axes.imshow(picture, interpolation="nearest")
-            axes.set(xticks=[], yticks=[])
-            axes.spines[:].set(visible=True, color="lightgrey")
-        row[0].set_ylabel(example.name[-24:], fontsize=7)
-    for axes, heading in zip(grid[0], ["Image", *gallery.headings], strict=True):
-        axes.set_title(textwrap.fill(heading, 24, break_on_hyphens=False), fontsize=9)
-    names = {index: class_label(index, gallery.classes[index]) for index in sorted(shown)} | {
-        void: "unlabelled"
-    }
-    area.legend(
-        [Patch(facecolor=colours[index] / 255, edgecolor="grey") for index in names],
-        list(names.values()),
-        loc="outside lower center",
-        ncols=max(_LEGEND_COLUMNS, math.ceil(len(names) / 12)),
-        frameon=False,
-        fontsize=8,
-    )
+    colours, void = palette(gallery.classes), default_void(len(gallery.classes))
+    with Image.open(gallery.examples[0].masks[-1]) as truth:
+        if own := truth.getpalette():  # The dataset's, which the masks were saved with.
+            colours = np.reshape(own, (-1, 3))[: len(colours)]
+    rows, shown = [], []
+    for example in gallery.examples:
+        ids = [_thumbnail(path, Image.Resampling.NEAREST).astype(int) for path in example.masks]
+        shown += (masks := [np.where(mask == void, VOID, mask) for mask in ids])
+        photo = _thumbnail(example.image, Image.Resampling.BILINEAR)
+        rows.append((example.name[-24:], [photo, *(painted(mask, colours) for mask in masks)]))
+    draw_grid(area, ["Image", *gallery.headings], rows, class_key(shown, gallery.classes, colours))
 
 
 def _sheet(area: SubFigure, sheet: Sheet) -> None:
@@ -155,6 +135,7 @@ def _sheet(area: SubFigure, sheet: Sheet) -> None:
         axes = area.add_subplot(rows, _SHEET_COLUMNS, place)
         axes.imshow(_thumbnail(path, Image.Resampling.LANCZOS))
         axes.set_axis_off()
+    add_legend(area, list(BOX_COLOURS.items()))
 
 
 def _thumbnail(path: Path, resample: Image.Resampling) -> np.ndarray:
@@ -163,8 +144,3 @@ def _thumbnail(path: Path, resample: Image.Resampling) -> np.ndarray:
         return np.asarray(
             image.resize((math.ceil(scale * image.width), math.ceil(scale * image.height)), resample)
         )
-
-
-def _distinct_colours(count: int) -> np.ndarray:
-    paired, dark = (colormaps[name](range(20), bytes=True)[:, :3] for name in ("tab20", "tab20b"))
-    return np.concatenate([paired[::2], paired[1::2], dark[::2], dark[1::2], palette(count)])[:count]

@@ -1,12 +1,12 @@
 """The paired difference of two evaluations of the same images."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from segrepro.display import as_html, as_text, data_frame
 from segrepro.errors import NotComparableError
 from segrepro.formatting import nan_to_none, percent, span
 from segrepro.markup import escape_markdown
@@ -15,18 +15,45 @@ from segrepro.metrics.intervals import all_differences
 from segrepro.metrics.scores import METRICS, by_image
 from segrepro.outputs import Outputs
 from segrepro.readers.io.pairing import some
+from segrepro.reporting.scores.errors import error_sheet
 from segrepro.reporting.scores.verdict import describe_verdict, paired_effects, verdict
 from segrepro.scoring.result import Result, by_class, scored_counts, seed_counts
 from segrepro.store.results import Evaluation, Protocol
 from segrepro.table import Table
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 CHANGED_IMAGES = 10
 
 _BOUNDS = ("difference", "low", "high")
+_COLUMNS = ("metric", "class", "a", "b", *_BOUNDS)
 
 
-def compare(first: Result, second: Result, names: tuple[str, str]) -> dict[str, Any]:
-    """What `--json` prints. Every difference is a − b, of the means over each side's seeds."""
+class Comparison(dict[str, Any]):
+    """What `compare --json` prints."""
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        """Of comparison.csv: each overall score, and then each class's IoU."""
+        overall = [
+            (name, None, self["a"][metric], self["b"][metric], *self["difference"][metric].values())
+            for metric, name in METRICS.items()
+        ]
+        return overall + [("IoU", *row.values()) for row in self["per_class"]]
+
+    def to_frame(self) -> "DataFrame":
+        return data_frame(dict(zip(_COLUMNS, row, strict=True)) for row in self.rows())
+
+    def describe(self) -> str:
+        """For a terminal: the details first, so that the result is still on the screen at the end."""
+        return as_text(part for section in reversed(_sections(self)) for part in section)
+
+    def _repr_html_(self) -> str:
+        return as_html(part for section in _sections(self) for part in section)
+
+
+def compare(first: Result, second: Result, names: tuple[str, str]) -> Comparison:
+    """Every difference is a − b, of the means over each side's seeds."""
     a, b = first.evaluation, second.evaluation
     _check_comparable(a, b, names)
     bounds = all_differences(
@@ -45,7 +72,7 @@ def compare(first: Result, second: Result, names: tuple[str, str]) -> dict[str, 
     )
     change = np.nan_to_num(image_a - image_b)
     changed = np.argsort(-abs(change), kind="stable")[: min(CHANGED_IMAGES, np.count_nonzero(change))]
-    return sides | {
+    facts = sides | {
         **verdict(first, second, effects[list(METRICS).index("miou")]),
         "difference": {metric: _named(row) for metric, row in zip(METRICS, bounds, strict=False)},
         "per_class": [
@@ -57,32 +84,27 @@ def compare(first: Result, second: Result, names: tuple[str, str]) -> dict[str, 
             for i in changed
         ],
     }
+    return Comparison(facts)
 
 
-def describe_comparison(comparison: dict[str, Any]) -> str:
-    """For a terminal: the details first, so that the result is still on the screen at the end."""
-    overall, *details = _sections(comparison, Table.text, str)
-    return "\n\n".join([*reversed(details), overall])
-
-
-def write_comparison(comparison: dict[str, Any], out: Path) -> None:
-    sections = _sections(comparison, Table.markdown, escape_markdown)
-    overall = [
-        (
-            name,
-            None,
-            comparison["a"][metric],
-            comparison["b"][metric],
-            *comparison["difference"][metric].values(),
-        )
-        for metric, name in METRICS.items()
+def write_comparison(comparison: Comparison, a: Evaluation, b: Evaluation, out: Path) -> None:
+    changes = {
+        a.ids.index(row["id"]): f"mIU: A {row['a']:.1f}, B {row['b']:.1f}"
+        for row in comparison["changed_images"]
+    }
+    sheet = error_sheet("The images whose mIU changed most", {"A": a, "B": b}, changes)
+    parts = (part for section in _sections(comparison) for part in section)
+    page = [
+        "# Comparison",
+        *(part.markdown() if isinstance(part, Table) else escape_markdown(part) for part in parts),
     ]
-    classes = [("IoU", *row.values()) for row in comparison["per_class"]]
+    page += ["![The images that changed most](changed.png)"] if sheet else []
     Outputs(out).write(
         {
-            "comparison.md": "\n\n".join(["# Comparison", *sections]) + "\n",
+            "comparison.md": "\n\n".join(page) + "\n",
             "comparison.json": json.dumps(comparison, indent=2, allow_nan=False) + "\n",
-            "comparison.csv": Table(("metric", "class", "a", "b", *_BOUNDS), overall + classes).csv(),
+            "comparison.csv": Table(_COLUMNS, comparison.rows()).csv(),
+            "changed.png": sheet,
         }
     )
 
@@ -91,9 +113,7 @@ def _named(bounds: np.ndarray) -> dict[str, float | None]:
     return dict(zip(_BOUNDS, map(nan_to_none, bounds), strict=True))
 
 
-def _sections(
-    comparison: dict[str, Any], table: Callable[[Table], str], text: Callable[[str], str]
-) -> list[str]:
+def _sections(comparison: Comparison) -> list[list[Table | str]]:
     sides, differences = {"A": comparison["a"], "B": comparison["b"]}, comparison["difference"].values()
     overall = [
         *(
@@ -114,17 +134,11 @@ def _sections(
         f"To settle it, add any options that you used before to: {line}" for line in comparison["commands"]
     ]
     notes += [f"Hint for {letter}: {hint}" for letter, side in sides.items() for hint in side["hints"]]
+    changed = Table(["Images whose mIU changed most", "A", "B", "A − B"], images)
     return [
-        "\n\n".join(
-            [
-                table(Table(["", *METRICS.values()], overall)),
-                *map(text, [describe_verdict(comparison), *notes]),
-            ]
-        ),
-        table(Table(["IoU by class", "A", "B", "A − B", "95% interval"], classes)),
-        table(Table(["Images whose mIU changed most", "A", "B", "A − B"], images))
-        if images
-        else "No image's mIU changed.",
+        [Table(["", *METRICS.values()], overall), describe_verdict(comparison), *notes],
+        [Table(["IoU by class", "A", "B", "A − B", "95% interval"], classes)],
+        [changed if images else "No image's mIU changed."],
     ]
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +14,14 @@ from zipfile import BadZipFile
 import numpy as np
 
 from segrepro.errors import InputError
-from segrepro.formatting import nan_to_none, percent, span
+from segrepro.formatting import percent, span
 from segrepro.markup import escape_markdown
-from segrepro.metrics.scores import by_image
 from segrepro.outputs import Outputs, read_ledger
-from segrepro.scoring.result import Result, conditions, overall_table, result
+from segrepro.reporting.scores.errors import error_sheet
+from segrepro.scoring.result import Result, conditions, result
+from segrepro.scoring.thumbnails import THUMBNAILS
 from segrepro.store.results import Evaluation
+from segrepro.store.run_result import RunResult
 from segrepro.table import Table
 
 if TYPE_CHECKING:
@@ -26,9 +30,8 @@ if TYPE_CHECKING:
 LISTED = 10
 
 _SEEDS = "other-seeds/"
-_DETAILS = ("details.md", "classes.csv", "images.csv", "confusion.png")
-_NAMES = ("summary.json", "evaluation.json", "evaluation.npz", *_DETAILS)
-_CLASS_COLUMNS = ("index", "name", "iou", "low", "high", "accuracy", "true_pixels", "predicted_pixels")
+_DETAILS = ("details.md", "classes.csv", "images.csv", "confusion.png", "worst.png")
+_NAMES = ("summary.json", "evaluation.json", "evaluation.npz", THUMBNAILS, *_DETAILS)
 
 
 def guard_details(
@@ -50,74 +53,94 @@ def guard_details(
     Outputs(folder, _NAMES, inputs)
 
 
-def write_details(evaluation: Evaluation, out: Path, other_seeds: Sequence[Evaluation] = ()) -> None:
+def write_details(scores: Result, out: Path) -> None:
     """Write the evaluation, summary.json and, for a labelled split, the tables and pictures of its errors.
 
-    Scores are means over the seeds. The confusions and the worst images are the first seed's.
+    Scores are means over the seeds. The confusions and the pictures are the first seed's.
     """
-    scores = result(evaluation, *other_seeds)
-    facts = scores.as_json()
     files = dict.fromkeys([*_DETAILS, *(name for name in read_ledger(out) if name.startswith(_SEEDS))])
-    files |= _details(scores, facts) if facts["per_class"] else {}
+    files |= _details(scores) if scores.per_class else {}
+    origin = scores.run.origin() if scores.run else {}
+    facts = {name: value for name, value in scores.as_json().items() if name not in origin}
     files["summary.json"] = json.dumps(facts, indent=2, allow_nan=False) + "\n"
-    for number, seed in enumerate(other_seeds, 1):
+    for number, seed in enumerate(scores.evaluations[1:], 1):
         files |= {f"{_SEEDS}{number}/{name}": content for name, content in seed.files().items()}
-    Outputs(out).write(files if _is_a_job(out) else files | evaluation.files())
+    if not _is_a_job(out):
+        files |= {THUMBNAILS: None} | scores.evaluation.files()
+    Outputs(out).write(files)
 
 
 def read_details(folder: Path) -> list[Evaluation]:
     """Each seed's evaluation, from a folder that `write_details` wrote."""
     others = sorted(folder.glob(f"{_SEEDS}*/evaluation.json"), key=lambda path: (len(str(path)), path))
     try:
-        return [Evaluation.load(each) for each in (folder, *(path.parent for path in others))]
+        return [
+            with_thumbnails(Evaluation.load(folder), folder),
+            *(Evaluation.load(path.parent) for path in others),
+        ]
     except (ValueError, KeyError, EOFError, BadZipFile) as error:
         raise InputError(f"The evaluation in {folder} is damaged. Score or evaluate it again.") from error
+
+
+def stored_scores(run: RunResult) -> Result:
+    """With the first seed's thumbnails."""
+    first, *others = run.evaluations
+    return replace(result(with_thumbnails(first, run.folders[0]), *others), run=run)
+
+
+def with_thumbnails(evaluation: Evaluation, folder: Path) -> Evaluation:
+    path = folder / THUMBNAILS
+    return replace(evaluation, attachments={THUMBNAILS: path.read_bytes()}) if path.is_file() else evaluation
 
 
 def _is_a_job(folder: Path) -> bool:
     return folder.resolve().parent.name == "jobs" and (folder / "done.json").exists()
 
 
-def _details(scores: Result, facts: dict[str, Any]) -> dict[str, str | bytes | None]:
-    classes = ([row[column] for column in _CLASS_COLUMNS] for row in facts["per_class"])
-    images, (picture, confusions) = _worst_first(scores.evaluation), _confusions(scores)
-    class_rows = (
-        (
-            row["name"],
-            percent(row["iou"]),
-            span(row["low"], row["high"]),
-            percent(row["accuracy"]),
-            row["true_pixels"],
-        )
-        for row in facts["per_class"]
-    )
-    image_rows = (
-        (image_id, percent(miou), percent(pacc), wrong) for image_id, miou, pacc, wrong in images[:LISTED]
-    )
+def _details(scores: Result) -> dict[str, str | bytes | None]:
+    images, (picture, confusions) = _worst_first(scores), _confusions(scores.seeds[0])
+    classes = scores.class_table()
+    classes.header += ["95% interval of IoU", "True pixels"]
+    for row, record in zip(classes.rows, scores.class_records, strict=True):
+        row += [span(record["low"], record["high"]), record["true_pixels"]]
+    first_seed = _worst_first(scores.seeds[0])
+    captions = {n: f"mIU {row['miou']:.1f}" for n, row in first_seed.items() if row["wrong_pixels"]}
+    sheet = error_sheet("The images with the lowest mIU", {"Prediction": scores.evaluation}, captions)
+    worst = [
+        (row["id"], percent(row["miou"]), percent(row["pacc"]), row["wrong_pixels"])
+        for row in islice(images.values(), LISTED)
+    ]
     sections = [
         "# Evaluation",
         escape_markdown(conditions(scores)),
-        overall_table(scores),
+        scores.overall_table().markdown(),
         *(escape_markdown(f"Hint: {hint}") for hint in scores.hints),
         "## Classes",
-        Table(("Class", "IoU", "95% interval", "Accuracy", "True pixels"), class_rows).markdown(),
+        classes.markdown(),
         *confusions,
         "## Worst images",
         "By the mean IoU of the classes in each image's truth or prediction. `images.csv` lists them all.",
-        Table(("Image", "mIU", "pAcc", "Wrong pixels"), image_rows).markdown(),
+        *(["![The worst images, with their errors](worst.png)"] if sheet else []),
+        Table(("Image", "mIU", "pAcc", "Wrong pixels"), worst).markdown(),
     ]
     return {
         "details.md": "\n\n".join(sections) + "\n",
-        "classes.csv": Table(_CLASS_COLUMNS, classes).csv(),
-        "images.csv": Table(("id", "miou", "pacc", "wrong_pixels"), images).csv(),
+        "classes.csv": _csv(scores.class_records),
+        "images.csv": _csv(list(images.values())),
         "confusion.png": picture,
+        "worst.png": sheet,
     }
 
 
-def _worst_first(evaluation: Evaluation) -> list[tuple[str, float | None, float | None, int]]:
-    miou, pacc, wrong = by_image(evaluation.counts["plain"]).values()
-    order = np.argsort(miou, kind="stable")
-    return [(evaluation.ids[i], nan_to_none(miou[i]), nan_to_none(pacc[i]), int(wrong[i])) for i in order]
+def _csv(records: list[dict[str, Any]]) -> str:
+    return Table(records[0], (record.values() for record in records)).csv()
+
+
+def _worst_first(scores: Result) -> dict[int, dict[str, Any]]:
+    """Each image's scores, by its position. One with no labelled pixel comes last."""
+    return dict(
+        sorted(enumerate(scores.per_image), key=lambda each: (each[1]["miou"] is None, each[1]["miou"]))
+    )
 
 
 def _confusions(scores: Result) -> tuple[bytes | None, list[str]]:
