@@ -32,10 +32,12 @@ def set_options(settings: Mapping[str, Any]) -> list[str]:
 def same_weights(a: RunResult, b: RunResult) -> bool:
     """Only a switch at test time sets them apart, so one seed is enough to compare them."""
     trainings = [[{stage.record.key for stage in stages} for stages in run.stages] for run in (a, b)]
+    # Only the evaluation of a ready model names the model. A trained one's names its weights.
+    ready = [[record.identity.get("model") for record in run.records] for run in (a, b)]
     digests = [[record.result.get("weights") for record in run.records] for run in (a, b)]
     seeds = min(len(a.evaluations), len(b.evaluations))
     return a is b or any(
-        first[:seeds] == second[:seeds] and any(first) for first, second in (trainings, digests)
+        first[:seeds] == second[:seeds] and any(first) for first, second in (trainings, ready, digests)
     )
 
 
@@ -82,8 +84,8 @@ def _seed_faults(runs: Sequence[RunResult]) -> Iterator[Obstacle]:
     count = min(len(run.evaluations) for run in runs)
     if count < MIN_SEEDS:
         ready = any(not is_trained(run) and len(run.evaluations) == 1 for run in runs)
-        cause = " (a ready model was trained once)" if ready else ""
-        yield Obstacle(f"{counted(count, 'seed')} a side{cause}, where {MIN_SEEDS} are needed")
+        cause = " (a ready model has one: a claim about its very weights takes fixed_weights = true)" * ready
+        yield Obstacle(f"{counted(count, 'seed')} a side, where {MIN_SEEDS} are needed{cause}")
     firsts = sorted({last_stage(run).record.identity.get("seed", 0) for run in runs if is_trained(run)})
     if len(firsts) > 1:
         reason = f"the seeds are not paired: one side's start at {firsts[0]} and the other's at {firsts[1]}"

@@ -52,16 +52,16 @@ class Verdict:
         """The shown comparison's numbers, and why they leave the claim open."""
         count = len(self.comparisons)
         opening = f"The least favourable of {count} comparisons is " if count > 1 else ""
-        numbers = self.shown.effect and f"{opening}{self.shown.subject}: {_numbers(self.shown)}"
+        numbers = f"{opening}{self.shown.subject}: {_numbers(self.shown)}" if self.shown.effect else ""
         return "; ".join(filter(None, [numbers, *self.reasons]))
 
     def record(self, comparison: Comparison | None = None) -> dict[str, Any]:
         """Its row of claims.csv for one comparison. Without one, its summary in JSON."""
         one = comparison or self.shown
         finding = self.finding if self.in_favour or one is self.shown else "inconclusive"
-        evidence = [one.effect and _numbers(one), *(each.reason for each in one.obstacles)]
+        evidence = [_numbers(one) if one.effect else "", *(each.reason for each in one.obstacles)]
         low, high = one.effect.interval if one.effect else (None, None)
-        numbers = {"effect": one.effect and one.effect.value, "low": low, "high": high}
+        numbers = {"effect": one.effect.value if one.effect else None, "low": low, "high": high}
         numbers["published_effect"] = one.published_effect
         return {
             "paper": self.paper,

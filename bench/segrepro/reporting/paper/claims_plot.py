@@ -59,7 +59,8 @@ def _panel(axes: Axes, rows: Sequence[Verdict], unit: str) -> None:
     axes.autoscale_view()
     # An interval with an open end runs to the edge.
     limits = axes.get_xlim()
-    axes.hlines(range(len(rows)), *intervals.clip(*limits).T, colors=colours, linewidth=1.6)
+    lows, highs = intervals.clip(*limits).T
+    axes.hlines(range(len(rows)), lows, highs, colors=colours, linewidth=1.6)
 
     scaled = any(each.claim.ratio != 1 for each in rows)
     label = f"Difference in {'percentage points' if unit == POINTS else unit}"

@@ -316,7 +316,7 @@ def _basis(
         f"{runs[0].binding.profile} profile",
         counted(max(1, seeds), "seed") + (", on fixed weights" if fixed else ""),
         *(f"{names} with {' '.join(options)}" for names, options in settings),
-        claim.unequal and f"may differ in {', '.join(claim.unequal)}",
+        f"may differ in {', '.join(claim.unequal)}" if claim.unequal else "",
         claim.proxy,
     ]
     return "; ".join(filter(None, parts))
