@@ -40,7 +40,15 @@ _FOR_CURVES = ("target", "tensorboard")
     "--patience",
     type=float,
     metavar="SECONDS",
-    help="Repeat each measure for this long, and keep its best attempt.  [default: 0]",
+    help="Repeat each measure for this long, and keep its best attempt. With --against, how long to go on "
+    "while the timings cannot tell.  [default: 0; 60 with --against]",
+)
+@click.option("--against", metavar="OLD", help="Time one model in turns with this one, and gate its speed.")
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="PERCENT",
+    help="With --against: how much slower it may be.  [default: 10]",
 )
 @click.option("--baseline", type=click.Path(dir_okay=False, path_type=Path), hidden=True)
 @click.option(
@@ -75,6 +83,8 @@ def command(
 
     Takes catalog names, TOML files, stored runs and weights files. A model without weights is timed with
     random ones. Here --profile only picks the networks' form, and defaults to paper: the full width.
+
+    Exit codes with --against: 0 passed; 1 slower or broken; 2 bad input; 3 the timings cannot tell.
     """
     if everything and models:
         raise click.UsageError("Give models or --all, not both.")
@@ -88,8 +98,20 @@ def command(
             raise click.UsageError(f"--{key.replace('_', '-')} {relation} --curves.")
     if curves:
         _curves(models, given.get("target"), given.get("tensorboard"), out, as_json, shared)
+    elif "against" in given:
+        _against(models, out, as_json, given | shared)
     else:
         _profile(models, given, out, as_json, shared)
+
+
+def _against(models: tuple[str, ...], out: Path | None, as_json: bool, given: dict[str, Any]) -> None:
+    from segrepro.workflows.against import time_against  # Unlike `segrepro.profile`, it needs no torch here.
+
+    if len(models) != 1:
+        raise click.UsageError("Give one model: segrepro profile NEW --against OLD.")
+    found = time_against(models[0], given.pop("against"), out=out, **given)
+    options.show(as_json, found.as_json, lambda: found)
+    raise click.exceptions.Exit(found.exit_code)
 
 
 def _profile(
@@ -102,7 +124,7 @@ def _profile(
     if not given.get("size_only"):
         out = out or default_folder(Request.parse(**shared), models, "paper")
         given["trace"] = out / "traces" if given.get("trace") else None
-    rows = segrepro.profile(models, out=out, keep=True, **given, **shared)
+    rows: Any = segrepro.profile(models, out=out, keep=True, **given, **shared)
     options.show(as_json, lambda: tables.as_json(rows), lambda: tables.tables(rows))
     if out:
         say(f"Wrote profile.md, profile.csv, profile.json and profile.png in {out}.")

@@ -61,7 +61,12 @@ class Subject:
     """Further fields for each of its rows."""
 
 
-def profile_model(subject: Subject, conditions: Conditions, dataset: Dataset | None = None) -> list[Row]:
+def profile_model(
+    subject: Subject,
+    conditions: Conditions,
+    dataset: Dataset | None = None,
+    measurement: "Callable[..., Measurement] | None" = None,
+) -> list[Row]:
     """A row that runs out of memory or fails says so, and keeps what was measured before that.
 
     The model is moved to the device. Its weights, and torch's random state, end as they began.
@@ -87,9 +92,9 @@ def profile_model(subject: Subject, conditions: Conditions, dataset: Dataset | N
 
         rows = []
         for case in conditions.cases(chosen.precision):
-            measurement = _Measurement(subject, conditions, case, Path(scratch))
-            measurement.take(split_at)
-            rows.append(Row(**facts, **measurement.fields(), data=_described(own)))
+            row = (measurement or Measurement)(subject, conditions, case, Path(scratch))
+            row.take(split_at)
+            rows.append(Row(**facts, **row.fields(), data=_described(own)))
         return rows
 
 
@@ -110,7 +115,7 @@ def _described(split: Split | None) -> str:
     return f"{len(split)} images of {split.dataset.name}/{split.name}, {source}"
 
 
-class _Measurement:
+class Measurement:
     """One row, filled in measure by measure."""
 
     def __init__(self, subject: Subject, conditions: Conditions, case: Case, scratch: Path) -> None:

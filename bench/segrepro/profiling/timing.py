@@ -136,7 +136,7 @@ def sample(
             return timing
         # Rounds are counted out, because the host's clock says nothing of work that is only queued.
         fitting = math.ceil(min(round_seconds, budget - spent) * count / spent) if count else 1
-        _round(iteration, max(1, fitting), watch, overlap, timing)
+        time_round(iteration, max(1, fitting), watch, overlap, timing)
 
 
 def quickest_attempt(attempt: Callable[[], Timing], patience: float, watch: Stopwatch) -> tuple[Timing, int]:
@@ -147,7 +147,8 @@ def quickest_attempt(attempt: Callable[[], Timing], patience: float, watch: Stop
     return min(attempts, key=lambda timing: quick(timing.rounds)), len(attempts)
 
 
-def _round(iteration: Iteration, count: int, watch: Stopwatch, overlap: bool, timing: Timing) -> None:
+def time_round(iteration: Iteration, count: int, watch: Stopwatch, overlap: bool, timing: Timing) -> None:
+    """Time `count` iterations, and add them to `timing`."""
     marked: list[list[tuple[str, Any]]] = []
     for _ in range(count):
         marked.append([("", watch.mark()), *((stage, watch.mark()) for stage in iteration())])

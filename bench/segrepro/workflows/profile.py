@@ -1,7 +1,7 @@
 """`profile`: finds each model, measures it, and keeps the rows as a job. A timing is never reused."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from os import PathLike, fspath
@@ -19,11 +19,12 @@ from segrepro.catalog.models import parameter_names
 from segrepro.errors import InputError
 from segrepro.execution import provenance
 from segrepro.files import digest
+from segrepro.gate.paired import SpeedComparison
 from segrepro.hardware import Hardware
 from segrepro.outputs import Outputs
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Conditions
 from segrepro.profiling.given import profile_given
-from segrepro.profiling.measure import Subject, profile_model
+from segrepro.profiling.measure import Measurement, Subject, profile_model
 from segrepro.profiling.rows import Row
 from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
@@ -32,6 +33,7 @@ from segrepro.readers.dataset import Dataset
 from segrepro.reporting.profile.files import FILES, profile_files
 from segrepro.store.results import JobRecord
 from segrepro.store.run_result import RunResult
+from segrepro.workflows.against import time_against
 from segrepro.workflows.models import Model, ModelOrRun, is_model, is_ready, resolve_model, untrained
 from segrepro.workflows.request import Location, Request
 
@@ -52,8 +54,10 @@ def profile(
     size_only: bool = False,
     out: Location | None = None,
     keep: bool = False,
+    against: ModelOrRun | None = None,
+    tolerance: float | None = None,
     **options: Any,
-) -> list[Row]:
+) -> list[Row] | SpeedComparison:
     """Measure size, FLOPs, latency, throughput and peak memory: a row for each combination of conditions.
 
     `model` is an adapter, any `nn.Module` from images to logits, which is left as it was, or one or more
@@ -63,7 +67,31 @@ def profile(
     `options` are batch_size, size, precision and mode, each one value or a list; measure, seconds, patience,
     device, workers and trace (a folder); and those of `--set`, or for a module those that `evaluate` takes.
     `out` receives the command's files. With `keep`, the rows go into the store, as the command's do.
+
+    With `against`, it times `model` and that older one in turns, and returns whether `model` is slower by
+    more than `tolerance` percent (10).
     """
+    options |= {"classes": classes, "dataset": dataset, "modality": modality, "size_only": size_only}
+    if against is not None:
+        return time_against(model, against, tolerance, out, **options)
+    if tolerance is not None:
+        raise InputError("--tolerance needs --against.")
+    return profile_rows(model, out=out, keep=keep, **options)
+
+
+def profile_rows(
+    model: Any,
+    *,
+    classes: int | None = None,
+    dataset: Dataset | Location | None = None,
+    modality: Modality = "rgb",
+    size_only: bool = False,
+    out: Location | None = None,
+    keep: bool = False,
+    measurement: Callable[..., Measurement] | None = None,
+    **options: Any,
+) -> list[Row]:
+    """`measurement` replaces the usual way to take each row of a named model."""
     chosen = {name: options.pop(name) for name in Conditions.model_fields if name in options}
     conditions, request = validated(Conditions, chosen, "profile"), Request.parse(**options)
     outputs = Outputs(Path(out), FILES, inputs=[conditions.baseline]) if out else None
@@ -77,7 +105,7 @@ def profile(
     classes, timed = len(dataset.classes) if dataset else classes, None if size_only else conditions
     if isinstance(model, str | PathLike | RunResult | list | tuple):
         models = _models(request, model if isinstance(model, list | tuple) else [model])
-        rows = list(_rows(request, models, classes, dataset, timed, keep))
+        rows = list(_rows(request, models, classes, dataset, timed, keep, measurement))
     else:
         recipe = request.catalog.recipe("default", FULL_WIDTH)
         rows = profile_given(model, classes, modality, request.settings, recipe, dataset, timed)
@@ -122,6 +150,7 @@ def _rows(
     dataset: Dataset | None,
     conditions: Conditions | None,
     keep: bool,
+    measurement: Callable[..., Measurement] | None,
 ) -> Iterator[Row]:
     """Without conditions, only sizes, for which no weights are built."""
     counts = [_class_count(model, asked) for model, _, _ in models]
@@ -135,7 +164,7 @@ def _rows(
         try:
             built = _built(model, classes, facts["weights"] == "random")
             subject = Subject(built, model.name, classes, model.spec.modality, recipe, facts)
-            rows = profile_model(subject, conditions, dataset)
+            rows = profile_model(subject, conditions, dataset, measurement)
             del built, subject
         except InputError as error:
             if len(models) == 1:
