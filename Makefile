@@ -30,7 +30,7 @@ lock: | $(BIN)/python
 
 # Every benchmark at a tiny size, with no target asserted. Those whose peer is not installed are skipped.
 rehearse: .venv/.dev
-	OMP_NUM_THREADS=1 SEGREPRO_BENCH_SMALL=1 $(BIN)/pytest tests/benchmarks --quiet --benchmark-quiet $(ARGS)
+	OMP_NUM_THREADS=1 SEGREPRO_BENCH_SMALL=1 $(BIN)/pytest tests/benchmarks -m 'not long' --quiet --benchmark-quiet $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

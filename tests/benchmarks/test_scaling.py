@@ -7,6 +7,7 @@ this process, because the seconds that imports take would hide how the work itse
 import hashlib
 import json
 import math
+import shutil
 import subprocess
 import sys
 import time
@@ -55,7 +56,10 @@ def _(folder, n):
 @case("train", 20, "images")
 def training(folder, n):
     one_epoch = ["--set", "steps=1", "--set", "epochs=1", "--set", "validations=1", "--device", "cpu"]
-    data = ["--dataset", dataset(folder, n, "train"), "--store", folder / "runs"]
+    # Upside down, so that no image that is scored has been trained on.
+    pairs = ((image[::-1], labels[::-1]) for image, labels in scenes(n, SIZE))
+    root = write_pairs(folder / "data", pairs, CLASSES, "train")
+    data = ["--dataset", root, "--store", folder / "runs", "--profile", "demo"]
     return partial(command, "train", "holistic-fcn-plus", *data, *one_epoch, "--json")
 
 
@@ -73,6 +77,12 @@ def _(folder, n):
 def _(folder, n):
     images = dataset(folder, n) / "images/val"
     return partial(command, "predict", weights(folder), images, "--out", folder / "out", "--device", "cpu")
+
+
+@case("segrepro.load", 1, "calls")
+def _(folder, n):
+    path = weights(folder)
+    return lambda: [segrepro.load(path).class_names for _ in range(n)]
 
 
 @case("compare", 500, "images")
@@ -137,6 +147,12 @@ def _(folder, n):
 @case("runs show", 2, "seeds")
 def _(folder, n):
     return partial(command, "runs", "show", "apart", *filled_store(folder, n))
+
+
+@case("runs forget", 2, "seeds")
+def _(folder, n):
+    store = shutil.copytree(filled_store(folder, n)[-1], folder / "runs")
+    return partial(command, "runs", "forget", "apart", "--store", store)
 
 
 @case("runs clean", 2, "seeds")
@@ -256,7 +272,8 @@ def test_every_command_and_entry_point_has_a_case():
     for name in COMMANDS:
         group = getattr(main.get_command(None, name), "commands", None)
         names |= {f"{name} {inner}" for inner in group} if group else {name}
-    assert names == set(CASES)
+    # A command is a call of the function with its name, so its case times both.
+    assert names - {f"segrepro.{name}" for name in COMMANDS} <= set(CASES) <= names
 
 
 @pytest.mark.parametrize("name", CASES)
