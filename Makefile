@@ -43,8 +43,7 @@ $(BIN)/python:
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/.core
 
-.PHONY: bench gpu-check
-OUT ?= runs/gpu-check
+.PHONY: bench gpu-check gpu-budgets test-gpu test-t4 test-ampere
 
 bench: .peers/.installed
 	PYTHONPATH=$(CURDIR)/.peers $(BIN)/python scripts/bench.py $(ARGS)
@@ -59,4 +58,21 @@ gpu-check: private PYTHON := $(BIN)/python
 gpu-check: .venv/.dev
 endif
 gpu-check:
-	$(PYTHON) scripts/gpu-check.py "$(OUT)"
+	$(PYTHON) scripts/gpu-check.py $(if $(OUT),"$(OUT)") $(ARGS)
+
+SIMULATE = OMP_NUM_THREADS=1 $(BIN)/python tests/simulator/simulate.py
+GPU_TESTS = pytest -q -p no:cacheprovider -m "(cuda or simulator) and not detectron2"
+
+# One core for each card. The two tests that cost most and depend least on the card are shared out.
+test-gpu: .venv/.dev
+	$(MAKE) --jobs 2 --keep-going --output-sync=target test-t4 test-ampere
+
+test-t4: .venv/.dev
+	$(SIMULATE) t4 $(GPU_TESTS) -k "not inductor" $(ARGS)
+
+test-ampere: .venv/.dev
+	$(SIMULATE) ampere $(GPU_TESTS) -k "not unfit_machines" $(ARGS)
+
+gpu-budgets: .venv/.dev
+	$(SIMULATE) --gib 80 ampere python tests/support/footprints.py
+	$(SIMULATE) t4 python tests/support/full_size.py

@@ -1,4 +1,4 @@
-"""The table of `make bench`, and the time limits of `make gpu-check`."""
+"""The table of `make bench`, and the folder of `make gpu-check`."""
 
 import json
 import os
@@ -57,15 +57,42 @@ def test_a_second_run_replaces_its_own_rows_and_nothing_else(script, tmp_path):
     assert "Not measured on a GPU." in lines
 
 
-def test_the_parts_fit_in_ten_minutes(script, tmp_path):
-    assert sum(part.seconds for part in script("gpu-check.py")["parts"](tmp_path, True)) < 600
-
-
 @pytest.mark.parametrize(
     ("code", "seconds", "outcome"),
-    [("", 60, "passed"), ("1 / 0", 60, "failed"), ("import time; time.sleep(600)", 0.2, "out of time")],
+    [("", None, "passed"), ("1 / 0", None, "failed"), ("import time; time.sleep(600)", 0.2, "out of time")],
 )
-def test_a_part_is_held_to_its_time(script, tmp_path, code, seconds, outcome):
+def test_a_part_that_hangs_is_ended(script, tmp_path, code, seconds, outcome):
     check = script("gpu-check.py")
-    part = check["Part"]("part", 0, ["-c", code])
-    assert check["run"](part, check["GRACE_SECONDS"] + seconds, tmp_path, dict(os.environ)) == outcome
+    assert (
+        check["run"](check["Part"]("part", ["-c", code], seconds), tmp_path / "log", dict(os.environ))
+        == outcome
+    )
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_only_a_real_gpus_check_keeps_figures(script, tmp_path, monkeypatch, simulated):
+    check, out = script("gpu-check.py"), tmp_path / "report"
+    if simulated:
+        monkeypatch.setenv("SIMULATED_NAME", "Card")
+    measure = "import sys; open(sys.argv[1], 'w').write('5 GiB'); print('5 ms in', sys.prefix + '/lib')"
+    check["main"].__globals__.update(
+        this_machine=lambda: check["Machine"]("cuda", "Card", "2.14"),
+        parts=lambda _, folder, *rest: [
+            check["Part"]("recipes", ["-c", measure, str(folder / "recipes.md")])
+        ],
+    )
+    for _ in range(2):
+        assert check["main"](out, None, None) == 0
+    files = {path.name: path.read_text() for path in out.iterdir()}
+    if simulated:
+        assert files.keys() == {"README.md"} and "Not measured on a GPU" in files["README.md"]
+    else:
+        assert "Measured on Card" in files["README.md"] and "(recipes.md)" in files["README.md"]
+        assert files["recipes.log"] == "5 ms in ENV/lib\n"
+
+
+def test_a_check_replaces_no_other_folder(script, tmp_path):
+    (tmp_path / "README.md").write_text("Mine")
+    with pytest.raises(SystemExit):
+        script("gpu-check.py")["emptied"](tmp_path)
+    assert (tmp_path / "README.md").read_text() == "Mine"

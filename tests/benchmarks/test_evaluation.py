@@ -13,7 +13,7 @@ from PIL import Image
 from torch.nn import functional as F
 from torchmetrics.classification import MulticlassJaccardIndex
 
-from benchmarking import DEVICES, scene, scenes, sized, write_pairs
+from benchmarking import DEVICES, peer_autocast, scene, scenes, sized, write_pairs
 from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import EvaluationOptions
@@ -60,7 +60,7 @@ def stock_miou(model, root, hardware):
             image, truth = (
                 torch.tensor(np.array(Image.open(file)), device=hardware.device) for file in files
             )
-            with torch.inference_mode(), hardware.autocast():
+            with torch.inference_mode(), peer_autocast(hardware):
                 scores = next(iter(model.predict(image.permute(2, 0, 1)[None]).scores.values()))
                 yield F.interpolate(scores, truth.shape, mode="bilinear").argmax(1)[0], truth
 

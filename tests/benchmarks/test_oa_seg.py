@@ -36,7 +36,7 @@ def test_inference(versus, device):
             return plain_oa_seg(tuned, image, torch.channels_last).argmax(dim=0)
 
     peers = {"a float32 loop over the crops": loop, "the loop, mixed precision": mixed_loop}
-    target = {"cpu": 2, "cuda": 5}[device] if hardware.precision == "bfloat16" else 1
+    target = {"cpu": 2, "cuda": 5}[device] if hardware.precision != "float32" else 1
     note = f"one 500×375 image, 20 proposals, 21 classes, {hardware.precision}"
     with torch.inference_mode():
         flops = count_flops(ours).total

@@ -40,7 +40,7 @@ def race(versus, tmp_path):
             note = (
                 f"{model} on {trunk}, {title}, {shape}, batch {recipe.batch_size}; steps in a round: {steps}"
             )
-            if device == "cuda":
+            if device == "cuda" and not SMALL:
                 for _ in range(WATCHED_STEPS // steps + 2):
                     ours()
                 note += f"; after {time.perf_counter() - started:.0f} s of compiling and warming up"
@@ -59,7 +59,7 @@ def race(versus, tmp_path):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_one_image_a_step(race, device):
-    # A GPU compiles each scale apart, and seven would not fit in the ten minutes of `make gpu-check`.
+    # A GPU compiles each scale apart, and three show as much as seven.
     fewer = {"scales": sized((0.7, 1.0, 1.3), (0.25, 0.3))} if SMALL or device == "cuda" else {}
     race(
         "Training, batch 1, the paper's recipe",
@@ -70,14 +70,14 @@ def test_one_image_a_step(race, device):
         model="holistic-fcn-plus",
         trunk=sized("resnet50", "narrow-resnet"),
         form="paper",
-        repeats=20 if device == "cuda" else 1,
+        repeats=sized(20, 1) if device == "cuda" else 1,
         **fewer,
     )
 
 
 BATCHED = {
     "cpu": {"dataset": "sift-flow", "form": "quick", "repeats": 1},
-    "cuda": {"dataset": "ade20k", "form": "fast", "repeats": 30},
+    "cuda": {"dataset": "ade20k", "form": "fast", "repeats": sized(30, 1)},
 }
 BATCHED_TARGETS = {"cpu": (2, 1), "cuda": (3, 2)}
 TINY = sized({}, {"batch_size": 2, "crop": (64, 64)})

@@ -40,6 +40,7 @@ def environment(card, *, devices=2, gib=None, driver=13.0):
         "SIMULATED_CAPABILITY": str(capability),
         "SIMULATED_MIB": str(round(1024 * (gib or own_gib))),
         "SIMULATED_DRIVER": str(1000 * major + 10 * minor),
+        "SEGREPRO_BENCH_SMALL": "1",  # so that no benchmark publishes a figure
         "LD_PRELOAD": str(preloaded),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),
         "TRITON_LIBCUDA_PATH": str(preloaded.parent),

@@ -20,6 +20,7 @@ from torch.nn import functional as F
 from segrepro.catalog.catalog import Catalog
 from segrepro.cli.main import main
 from segrepro.errors import SegreproError
+from segrepro.hardware import PRECISIONS
 from segrepro.readers.dataset import open_dataset
 from user_folders import save, write
 
@@ -30,6 +31,12 @@ COLOURS = np.random.default_rng(0).integers(30, 226, (150, 3), np.uint8)
 
 def sized(usual, small):
     return small if SMALL else usual
+
+
+def peer_autocast(hardware):
+    """As users write it. `hardware.autocast()` would also take TF32 from a peer in float32, and slow it."""
+    mixed = hardware.precision != "float32"
+    return torch.autocast(hardware.device.type, PRECISIONS[hardware.precision] if mixed else None, mixed)
 
 
 def real_split(dataset, split):

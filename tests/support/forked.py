@@ -17,7 +17,7 @@ import psutil
 from segrepro.store.store import Store
 
 TESTS = Path(__file__).parents[1]
-PATIENCE = 240
+PATIENCE = 900  # only a hang should reach it, however slow the machine
 
 _comparison = runpy.run_path(str(TESTS.parent / "scripts" / "same_results.py"))
 _context = multiprocessing.get_context("forkserver")

@@ -23,6 +23,7 @@ from segrepro.catalog.definitions import RunDefinition
 from segrepro.catalog.runs import Resolver
 from segrepro.hardware import Hardware
 from segrepro.kernels.forms import triton_works
+from segrepro.out_of_memory import OutOfMemoryError, advising
 from segrepro.protocols import CHANNELS, Proposer
 from segrepro.store.features import FeatureCache
 from segrepro.table import Table
@@ -72,21 +73,36 @@ def shipped_runs(profile):
 
 
 def shipped_cases():
-    """By (profile, run). Of the runs that share a network and its kind of batch, the one that needs most."""
+    """By (profile, run). A run whose step is the same in `fast` and `paper` is under "both"."""
+    fast, paper = _heaviest("fast"), _heaviest("paper")
+    same = {name for name in fast.keys() & paper.keys() if _step_of(fast[name]) == _step_of(paper[name])}
+    return {
+        **{("fast", name): case for name, case in fast.items() if name not in same},
+        **{("paper", name): case for name, case in paper.items() if name not in same},
+        **{("both", name): case for name, case in paper.items() if name in same},
+    }
+
+
+def _heaviest(profile):
+    """Of the runs that share a network and its kind of batch, the paper's one that needs most."""
     heaviest = {}
-    for profile in ("fast", "paper"):
-        for name, run in shipped_runs(profile):
-            recipe, size = run.recipe, LARGE_IMAGES.get(run.dataset.name, PASCAL_IMAGE)
-            if recipe is None:
-                continue
-            case = Case(run.model, recipe, len(run.dataset.classes), size)
-            batch = recipe.batch_size, recipe.optimizer, recipe.freeze_norm, recipe.cache_features
-            kind = profile, run.model.adapter, repr(run.model.parameters), batch
-            in_a_paper = ":" in name
-            demand = in_a_paper, math.prod(recipe.crop or recipe.resize or size), case.classes
+    for name, run in shipped_runs(profile):
+        if recipe := run.recipe:
+            case = Case(
+                run.model, recipe, len(run.dataset.classes), LARGE_IMAGES.get(run.dataset.name, PASCAL_IMAGE)
+            )
+            demand = ":" in name, math.prod(recipe.crop or recipe.resize or case.size), case.classes
+            kind = _step_of(case)[0]
             if kind not in heaviest or demand > heaviest[kind][0]:
-                heaviest[kind] = demand, (profile, name), case
-    return {key: case for _, key, case in heaviest.values()}
+                heaviest[kind] = demand, name, case
+    return {name: case for _, name, case in heaviest.values()}
+
+
+def _step_of(case):
+    """Its kind, and its size."""
+    model, recipe = case.model, case.recipe
+    batch = recipe.batch_size, recipe.optimizer, recipe.freeze_norm, recipe.cache_features
+    return (model.adapter, repr(model.parameters), batch), recipe.crop or (recipe.resize, recipe.scales)
 
 
 @contextmanager
@@ -131,7 +147,7 @@ def batches_of(case, model, hardware, folder):
 
 def step_cost(case, hardware):
     """As one job. The first step allocates the optimiser's state, so the second is the one counted."""
-    with no_values(), TemporaryDirectory() as folder, hardware.occupied():
+    with no_values(), TemporaryDirectory() as folder, advising(hardware, "a step", ""), hardware.occupied():
         torch.cuda.reset_peak_memory_stats()
         return _second_step(case, hardware, Path(folder))
 
@@ -157,10 +173,14 @@ def budgets():
 def main(out=None):
     hardware, rows = Hardware.choose("cuda"), []
     for key, case in shipped_cases().items():
-        cost = step_cost(case, hardware)
+        try:
+            cost = step_cost(case, hardware)
+        except OutOfMemoryError:
+            rows.append((*key, case.recipe.batch_size, case.classes, "out of memory", None))
+            continue
         rows.append((*key, "×".join(map(str, cost.shape)), case.classes, f"{cost.gib:.1f}", cost.launches))
         print(*rows[-1], f"with {cost.waits} waits" if cost.waits else "", file=sys.stderr)
-    table = Table(HEADER, rows).markdown().strip() + "\n"
+    table = re.sub(r"-{4,}", "---", re.sub(r" +", " ", Table(HEADER, rows).markdown())).strip() + "\n"
     if out:
         Path(out).write_text(table, encoding="utf-8")
     elif SIMULATED:

@@ -21,6 +21,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarking import peer_autocast
 from catalog_models import build_model
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
 from segrepro.catalog.definitions import Recipe
@@ -166,7 +167,7 @@ class Peer(Side):
         self.batches = iter(loader)
 
     def step(self):
-        with self.hardware.autocast():
+        with peer_autocast(self.hardware):
             loss = self.loss(next(self.batches))
         self.optimizer.zero_grad()
         loss.backward()

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 import torch
 from functorch.compile import make_boxed_func
+from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -99,6 +100,28 @@ def test_photographs_of_many_sizes_are_padded_to_a_few():
     assert len(shapes) <= 8
     assert len(held) >= 0.8 * seen.total()
     assert not compiled.shapes_to_pad_to(seen, 10_000)
+
+
+class Pointwise(Small):
+    """No pixel sees another, so padding can change nothing."""
+
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.head = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "allowed", "shapes"), [(Pointwise, True, [(32, 32)]), (Pointwise, False, []), (Small, True, [])]
+)
+def test_padding_adds_only_void_and_never_enters_batch_statistics(graphs, kind, allowed, shapes):
+    sides, recipe = [28, 30, 29, 31, 9], RECIPE.model_copy(update={"pad_to_compile": allowed})
+    learner = Trainer(seeded(kind), recipe, CPU, 16)
+    losses = [learner.step(square_batch(side), step) for step, side in enumerate(sides)]
+    assert (learner.padded_to, len(graphs)) == (shapes, 2 * len(shapes))
+    plain = Trainer(seeded(kind), recipe.model_copy(update={"max_steps": 5}), CPU, 16)
+    torch.testing.assert_close(
+        losses, [plain.step(square_batch(side), step) for step, side in enumerate(sides)]
+    )
 
 
 class Proposing(Small):

@@ -9,6 +9,7 @@ from torchvision.ops import box_iou
 
 from segrepro.adapters.support.parameters import checked
 from segrepro.errors import InputError
+from segrepro.hardware import upload
 from segrepro.metrics.recall import MIN_IOU
 from segrepro.protocols import Batch
 
@@ -44,7 +45,7 @@ class FixedBoxes(nn.Module):
     def _boxes(self, images: Tensor) -> Tensor:
         centres, halves = self.shapes[:, :2], self.shapes[:, 2:].exp() / 2
         shares = torch.cat([centres - halves, centres + halves], dim=1).clamp(0, 1)
-        return shares * shares.new_tensor(images.shape[:-3:-1] * 2)
+        return shares * upload(torch.tensor(images.shape[:-3:-1] * 2, dtype=shares.dtype), shares.device)
 
 
 class TrueBoxes(nn.Module):

@@ -27,7 +27,7 @@ from segrepro.files import read_text
 from segrepro.protocols import MAX_CLASSES, Average, Modality
 
 Profile = Literal["demo", "quick", "fast", "paper"]
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 SplitName = Literal["train", "val", "test"]
 Size = tuple[PositiveInt, PositiveInt]
 """Height, width."""
@@ -198,6 +198,7 @@ class Recipe(Definition):
     rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
     augment: tuple[ImportPath, ...] = ()
     cache_features: bool = False
+    pad_to_compile: bool = True
 
     loss: str = CROSS_ENTROPY
     focal_gamma: NonNegativeFloat = 2.0

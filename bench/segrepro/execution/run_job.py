@@ -19,7 +19,6 @@ from segrepro.execution.resources import Resources
 from segrepro.files import PARTIAL_SUFFIX, write_text
 from segrepro.planning.estimate import learned_rate
 from segrepro.planning.jobs import Job
-from segrepro.planning.pixels import image_megapixels
 from segrepro.store.locks import job_locked
 from segrepro.store.results import JobRecord
 from segrepro.store.store import CHECKPOINT, Store
@@ -100,7 +99,6 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
     if model_code(job.model).sources_digest() != job.sources:
         raise InputError(f"The code of {job.model.name} changed after planning. Run the command again.")
     work = Work(job, store, Hardware.choose(resources.device, job.precision), resources.workers)
-    megapixels = image_megapixels(job.data.open(store)) if job.data else []
     started, cpu_started = time.perf_counter(), time.process_time()
     result = _with_other_ranks(work, resources.ranks) if resources.ranks and work.divisible else work.run()
     # A resumed job did part of its work in an earlier process.
@@ -116,13 +114,13 @@ def _attempt(job: Job, store: Store, resources: Resources) -> None:
         needs=job.needs,
         device=work.hardware.name if alone else f"{work.ranks.world} × {work.hardware.name}",
         precision=work.hardware.precision,
-        settings=getattr(work.model, "settings", {}),
+        settings=work.settings,
         versions=provenance.versions(model_code(job.model).libraries),
         commit=provenance.commit(),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         wall_seconds=work_seconds,
         cpu_seconds=max(time.process_time() - cpu_started, result.get("cpu_seconds", 0.0)),
-        gflop_per_second=learned_rate(job, megapixels, work_seconds) if alone else None,
+        gflop_per_second=learned_rate(job, work.megapixels, work_seconds) if alone else None,
         result=result,
     )
     with interrupts_deferred():

@@ -19,6 +19,7 @@ from segrepro.adapters.support.weights import (
     save_weights,
     weights_digest,
 )
+from segrepro.catalog.advice import SMALLER_MODEL
 from segrepro.catalog.identity import paths_of
 from segrepro.errors import InputError
 from segrepro.evaluation.evaluator import evaluate_shard
@@ -29,7 +30,9 @@ from segrepro.evaluation.stored_masks import evaluate_stored_masks, is_stored_ma
 from segrepro.execution.logs import note
 from segrepro.files import digest, replacing, write_text
 from segrepro.hardware import Hardware
+from segrepro.out_of_memory import advising
 from segrepro.planning.jobs import Job
+from segrepro.planning.pixels import image_megapixels
 from segrepro.profiling.size import size_without_weights
 from segrepro.progress import say
 from segrepro.protocols import Proposer, Segmenter
@@ -55,6 +58,11 @@ class Work:
     ranks: Ranks = field(default_factory=Ranks)
     """Of several, only the first writes, and only its result counts."""
     model: Any = None
+    """Only while the job runs."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What the model chose for itself, for the job's record."""
+    megapixels: list[float] = field(default_factory=list)
+    """Of a few of its images. Taken before the work, so that no finished job can fail on its files."""
 
     @property
     def divisible(self) -> bool:
@@ -62,10 +70,6 @@ class Work:
         return self.job.recipe is not None or self.job.kind == "evaluate"
 
     def run(self) -> dict[str, Any]:
-        if (device := self.hardware.device).type == "cuda":
-            if device.index is not None:
-                torch.cuda.set_device(device)  # an adapter's own `.cuda()` means the current one
-            self.hardware.release_memory()
         kinds: dict[JobKind, Callable[[], dict[str, Any]]] = {
             "features": self._cache_features,
             "train": self._train,
@@ -73,7 +77,11 @@ class Work:
             "evaluate": self._evaluate,
             "size": self._size,
         }
-        return kinds[self.job.kind]()
+        with advising(self.hardware, "this job", SMALLER_MODEL), self.hardware.occupied():
+            try:
+                return kinds[self.job.kind]()
+            finally:
+                self.settings, self.model = getattr(self.model, "settings", {}), None
 
     @property
     def _folder(self) -> Path:
@@ -201,7 +209,10 @@ class Work:
 
     def _split(self) -> Split:
         assert self.job.data is not None
-        return self.job.data.open(self.store)
+        split = self.job.data.open(self.store)
+        if self.job.model.gflop_per_megapixel and not self.megapixels:
+            self.megapixels = image_megapixels(split)
+        return split
 
     def _trained(self) -> Any:
         key = self.job.upstream.get("weights")

@@ -135,6 +135,8 @@ class Training(Record):
     """Of a mean step, forward and backward. Counted only where there is a held-out curve."""
     class_images: tuple[int, ...] = ()
     """How many of the images that it trained on hold each class."""
+    padded_to: tuple[tuple[int, int], ...] = ()
+    """The heights and widths to which a GPU padded images of many sizes, so as to compile its step."""
     selected_step: int
     curve: tuple[Point, ...]
 

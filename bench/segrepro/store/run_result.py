@@ -139,9 +139,12 @@ class RunResult:
 
     @property
     def deviations(self) -> tuple[str, ...]:
-        """The plan's, and the precision, which the machine chooses once a job runs."""
+        """The plan's, and the precision and padding, which the machine chooses once a job runs."""
         reduced = sorted({record.precision for record in self.jobs} - {"float32"})
-        return (*self.binding.deviations, *(f"{name} arithmetic, on float32 weights" for name in reduced))
+        chosen = [f"{name} arithmetic, on float32 weights" for name in reduced]
+        if any(record.result.get("padded_to") for record in self.jobs):
+            chosen.append("training images padded with void to a few shapes, for compiling")
+        return (*self.binding.deviations, *chosen)
 
     def origin(self) -> dict[str, Any]:
         """What `evaluate --json` says of where its scores came from."""

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from segrepro.adapters.support.weights import read_metadata, read_tensors, save_tensors
+from segrepro.catalog.advice import smaller_step
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
@@ -30,7 +31,7 @@ from segrepro.training.distributed import Ranks, shared_step
 from segrepro.training.heldout import held_out_score
 from segrepro.training.interrupts import interrupts_deferred
 from segrepro.training.sampling import Sampler, hold_out
-from segrepro.training.trainer import Trainer, memory_advice, section
+from segrepro.training.trainer import Trainer, section
 
 CHECKPOINT_SECONDS = 120.0
 _WORTH_SAVING_SECONDS = 20.0
@@ -175,7 +176,7 @@ def train(
         for batch in track(
             _explained(batches.stream(remaining, workers), decoded), "Training", len(remaining)
         ):
-            with interrupts_deferred(), advising(hardware, task, memory_advice(recipe)):
+            with interrupts_deferred(), advising(hardware, task, smaller_step(recipe)):
                 ranks.meet()
                 mid_step = True
                 loss = take_step(batch, progress.step)
@@ -215,6 +216,7 @@ def train(
             train_seconds=clock.train_seconds,
             feature_seconds=feature_seconds,
             step_gflop=gflop,
+            padded_to=tuple(trainer.padded_to),
             class_images=tuple(sampler.class_images().tolist()),
             selected_step=progress.best_point().step if progress.best else steps,
             curve=tuple(progress.curve),

@@ -35,8 +35,9 @@ def adds_up(model: Any, objective: Callable[[Batch], Tensor], batch: Batch, hard
     """
     pair = _part(batch, slice(2))
     with evaluating(model, hardware), hardware.autocast():
-        whole, summed = objective(pair), torch.stack([objective(one) for one in pieces_of(pair, 1)]).sum()
-    return bool((whole - summed).abs() < _ROUNDING * whole.abs())
+        whole, each = objective(pair), torch.stack([objective(one) for one in pieces_of(pair, 1)])
+    # Beside an image with no loss, as when it is all void, any loss would seem to add up.
+    return bool(each.all() and (whole - each.sum()).abs() < _ROUNDING * whole.abs())
 
 
 def _part(batch: Batch, images: slice) -> Batch:

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from segrepro.catalog.advice import smaller_step as memory_advice  # noqa: F401
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
@@ -173,10 +172,13 @@ class Trainer:
         applies = (
             device.type == _COMPILING_DEVICE and self._steps != ENDLESS and not isinstance(model, Proposer)
         )
+        # Padding would enter batch statistics, shrink an image that the model warps, and miss its features.
+        warps = any(getattr(model, name, None) for name in ("input_size", "input_shape"))
         return Compiler(
             self.objective,
             min(self._steps, recipe.max_steps or self._steps) if applies else 0,
             compiles=applies and self.objective.compiles and (has_triton or not self._hardware.is_gpu),
+            pads=recipe.pad_to_compile and not (self._couples_images or warps or recipe.cache_features),
         )
 
     def _start_attempt(self, step: int, again: bool) -> None:
