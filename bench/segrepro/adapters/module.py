@@ -44,7 +44,7 @@ class Module(Wrapped):
         probabilities: bool | None = None,
         trunk: tuple[str, ...] = (),
     ) -> None:
-        network = _call(factory, classes, pretrained, arguments or {})
+        network = call_factory(factory, classes, pretrained, arguments or {})
         super().__init__(
             network,
             classes,
@@ -112,7 +112,7 @@ class Module(Wrapped):
             return self.network(pixels.contiguous())
 
 
-def _call(
+def call_factory(
     factory: Callable[..., Any], classes: int, pretrained: bool, arguments: dict[str, Any]
 ) -> nn.Module:
     name, signature = getattr(factory, "__name__", factory), inspect.signature(factory)

@@ -19,7 +19,7 @@ def loss_terms(loss: Any) -> dict[str, float]:
     """Each name's weight, from a sum, a list of terms, or a table of weights."""
     if isinstance(loss, Mapping):
         loss = [f"{weight} * {name}" for name, weight in loss.items()]
-    written = "+".join(map(str, loss)) if isinstance(loss, list | tuple) else str(loss)
+    written = " + ".join(map(str, loss)) if isinstance(loss, list | tuple) else str(loss)
     terms: dict[str, float] = {}
     for term in _PLUS.split(written):
         factor, _, name = (part.strip() for part in term.rpartition("*"))

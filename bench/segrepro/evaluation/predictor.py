@@ -54,6 +54,8 @@ def check_class_names(model: object, classes: Sequence[str]) -> None:
     ADE20K's, circulate in several wordings, so one name in ten may differ if it names no other class.
     """
     names = getattr(model, "class_names", None) or classes
+    if list(names) == list(map(str, range(len(classes)))):  # It was given only their number.
+        return
     pairs = enumerate(zip_longest(names, classes, fillvalue=""))
     differing = [(index, own, wanted) for index, (own, wanted) in pairs if not _same_class(own, wanted)]
     owned, listed = set(map(_spelling, names)), set(map(_spelling, classes))

@@ -82,8 +82,10 @@ def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[st
         return schedule.failures
 
     from segrepro.execution.devices import listed_devices
+    from segrepro.execution.preflight import holds_objects
 
-    devices = listed_devices(resources.device)[: schedule.width]
+    here_only = any(map(holds_objects, schedule.jobs.values()))
+    devices = listed_devices(resources.device)[: 1 if here_only else schedule.width]
     if len(devices) == 1:
         _run_here(schedule, replace(resources, device=devices[0]))
     if schedule.unfinished:

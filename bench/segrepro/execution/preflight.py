@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable
 from typing import Any
 
+from segrepro.adapters import live
 from segrepro.adapters.support.build import build
 from segrepro.errors import InputError
 from segrepro.execution.backends.slurm import check_slurm
@@ -31,6 +32,11 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
     """Raise InputError for the first fault. A plan that trains nothing finds its own soon enough."""
     _check_resources(store, resources)
     pending = [job for job in jobs if job.data]
+    if resources.slurm and any(map(holds_objects, pending)):
+        raise InputError(
+            "Slurm's jobs cannot reach a Python object of this process. Put the network and the hooks in "
+            'a file, and name each as "module:name".'
+        )
     for job in pending:
         if job.recipe and resources.ranks:
             check_batch(job.recipe, resources.ranks.world, job.label)
@@ -60,6 +66,16 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
         if job.kind == "evaluate" and not marker.exists():
             _read_all(job.data.open(store))
             write_text(marker, "")
+
+
+def holds_objects(job: Job) -> bool:
+    """Whether it names a network or a hook that only this process has."""
+    names = [
+        job.model.adapter,
+        job.model.parameters.get("factory"),
+        *(job.recipe.hooks if job.recipe else ()),
+    ]
+    return any(str(name).startswith(f"{live.__name__}:") for name in names)
 
 
 def _built(job: Job) -> Any:

@@ -25,7 +25,7 @@ definition's files, relative to the store, and is never exported."""
 BINDINGS = "index/*/*/[!.]*.json"
 """Hidden files are the system's, such as the `._` copies that macOS leaves on shared drives."""
 
-Cache = Literal["decoded", "fingerprints", "readable"]
+Cache = Literal["decoded", "fingerprints", "objects", "readable"]
 State = Literal["done", "failed", "pending"]
 
 REDO = "`segrepro reproduce` finds it and redoes it."

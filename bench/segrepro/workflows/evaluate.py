@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from segrepro.catalog.runs import Run
@@ -25,16 +27,20 @@ from segrepro.workflows.request import Location, Request
 
 if TYPE_CHECKING:
     from torch import nn
+    from torch.utils.data import Dataset as TorchDataset
 
     from segrepro.catalog.definitions import SplitName
     from segrepro.protocols import MaskSource, Modality, Segmenter
     from segrepro.workflows.models import Model
+    from segrepro.workflows.own_data import Consumer
 
 
 def evaluate(
     model: Segmenter | MaskSource | nn.Module | RunResult | Location,
-    dataset: Dataset | Location,
+    dataset: Dataset | Location | TorchDataset | Iterable[Any],
     *,
+    classes: int | Sequence[str] | None = None,
+    void: int | None = None,
     split: SplitName | None = None,
     scorers: str | Iterable[str] = (),
     modality: Modality = "rgb",
@@ -50,17 +56,14 @@ def evaluate(
     images to logits. Such a module gets (N, 3, H, W) float32 RGB at each image's own size, scaled to 0..1
     and then normalised by `mean` and `std`, which default to ImageNet's. It is left as it was.
 
-    `dataset` is a catalog name, a TOML file, a folder or an open Dataset. `options` are the command's, and
-    those of `--set`, such as `test_flip=True`. `out` receives the details. With `keep`, the evaluation is
-    a job in the store, as the command's is. That is the default for a run from `train`, or given a `name`.
-    """
-    from segrepro.workflows.models import resolve_model
+    `dataset` is a catalog name, a TOML file, a folder, an open Dataset, or a torch Dataset or DataLoader of
+    (image, mask) with its `classes` and `void` label. Unless `mean` or `std` is given, a module gets such a
+    dataset's float images as they are.
 
-    if not isinstance(dataset, Dataset | str | PathLike):
-        raise InputError(
-            f"The dataset is a {type(dataset).__name__}. Give the model first, and then a catalog name, "
-            "a TOML file or a folder. `segrepro.score` takes masks in memory."
-        )
+    `options` are the command's, and those of `--set`, such as `test_flip=True`. `out` receives the details.
+    With `keep`, the evaluation is a job in the store, as the command's is. That is the default for a run
+    from `train`, or given a `name`.
+    """
     wanted = list(dict.fromkeys(["plain", *([scorers] if isinstance(scorers, str) else scorers)]))
     folder, named = Path(out) if out else None, isinstance(model, str | PathLike | RunResult)
     if isinstance(model, RunResult):
@@ -71,6 +74,50 @@ def evaluate(
         raise InputError(
             "The store keeps scores of runs and definitions only. Give `out` in place of `name`."
         )
+    if isinstance(dataset, Dataset | str | PathLike):
+        if (classes, void) != (None, None):
+            raise InputError(
+                "This dataset has its own class list. `classes` and `void` are for a torch Dataset."
+            )
+        return _evaluate(request, model, dataset, split, wanted, modality, folder, name, keep)
+
+    from segrepro.workflows.own_data import as_dataset, require_samples
+
+    require_samples(dataset)
+    request = replace(request, own_data=True)
+    model, consumer = _consumer(request, model)
+    if keep:
+        request.store.create()
+    with nullcontext(request.store.cache("objects")) if keep else TemporaryDirectory() as home:
+        copy, settings = as_dataset(dataset, Path(home), split or "val", classes, void, consumer)
+        request = replace(request, settings=request.settings | settings)
+        return _evaluate(request, model, copy, split, wanted, modality, folder, name, keep)
+
+
+def _consumer(request: Request, model: Any) -> tuple[Any, Consumer]:
+    """The model, as its run if it has one, and how it takes a torch dataset's samples."""
+    from segrepro.workflows.models import resolve_model
+    from segrepro.workflows.own_data import Consumer, scaling_in
+
+    if isinstance(model, str | PathLike | RunResult):
+        found = resolve_model(request, model)
+        return found.run or model, Consumer(found.known_classes(), False, scaling_in(found.spec.parameters))
+    return model, Consumer.of(model, request.settings)
+
+
+def _evaluate(
+    request: Request,
+    model: Any,
+    dataset: Dataset | Location,
+    split: SplitName | None,
+    wanted: Sequence[str],
+    modality: Modality,
+    folder: Path | None,
+    name: str | None,
+    keep: bool,
+) -> Result:
+    from segrepro.workflows.models import resolve_model
+
     if isinstance(dataset, Dataset):
         files = dataset
     elif keep or (request.chosen_profile == "demo" and not request.data):

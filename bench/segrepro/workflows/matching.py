@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any, get_args
 
 from segrepro.adapters.support.weights import images_trained_on, read_metadata
-from segrepro.catalog.definitions import DatasetDefinition, Profile, Recipe, RunDefinition, validated
+from segrepro.catalog.definitions import (
+    DatasetDefinition,
+    ModelDefinition,
+    Profile,
+    Recipe,
+    RunDefinition,
+    validated,
+)
 from segrepro.catalog.identity import dataset_identity, model_identity, paths_of
 from segrepro.catalog.models import ModelSpec, specify
 from segrepro.catalog.runs import Run
@@ -22,14 +29,15 @@ from segrepro.workflows.request import Request
 _EDITED, _SAME_CODE, _EXACT = range(3)
 
 
-def run_to_train(request: Request, model: str, dataset: str, recipe: str | None = None) -> Run:
+def run_to_train(
+    request: Request, model: str | ModelDefinition, dataset: str, recipe: str | None = None
+) -> Run:
     """What `train MODEL --dataset D` asks for."""
-    definition = request.catalog.model(model)
+    definition = request.catalog.model(model) if isinstance(model, str) else model
     if recipe is None and definition.recipe is None:
         recipe = "default"  # asking to train a model with weights means fine-tuning it
-    return request.resolver().resolve(
-        definition.name, RunDefinition(model=model, dataset=dataset, recipe=recipe)
-    )
+    run = RunDefinition(model=definition.name, dataset=dataset, recipe=recipe)
+    return request.resolver().resolve(definition.name, run, definition)
 
 
 def matching_run(

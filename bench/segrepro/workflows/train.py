@@ -1,26 +1,38 @@
 """`train`: one run outside any paper, through the same jobs and store."""
 
-from dataclasses import replace
-from os import fspath
-from typing import Any
+from __future__ import annotations
 
-from segrepro.catalog.definitions import Recipe
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
+
+from segrepro.catalog.definitions import ModelDefinition, Recipe
 from segrepro.catalog.runs import Run, require_effect
 from segrepro.catalog.settings import NO_SETTINGS, PRECISION, TRAINING
 from segrepro.errors import InputError
 from segrepro.execution.execute import finish
 from segrepro.planning.planner import with_upstream
 from segrepro.progress import duration, say
+from segrepro.readers.torch_data import refuse_random
 from segrepro.store.run_result import RunResult
 from segrepro.store.runs import alias, forget, give_name, loose_run, stored_runs
 from segrepro.workflows.matching import run_to_train
+from segrepro.workflows.own_data import Classes, Consumer, as_dataset, require_samples
+from segrepro.workflows.own_network import as_definition, with_named_hooks
 from segrepro.workflows.request import Location, Request, seed_count
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torch.utils.data import Dataset
 
 
 def train(
-    model: Location,
-    dataset: Location,
+    model: nn.Module | Location,
+    dataset: Dataset | Iterable[Any] | Location,
     *,
+    classes: Classes = None,
+    void: int | None = None,
     recipe: str | None = None,
     name: str | None = None,
     seeds: int = 1,
@@ -29,12 +41,21 @@ def train(
 ) -> RunResult:
     """Train a model under each of `seeds` seeds, or go on from its checkpoint, and return the run.
 
-    `model` is a catalog name or a TOML file, and `dataset` one of those or a folder. The run is called
-    MODEL-DATASET unless `name` is given. `options` are the command's, such as `profile="quick"` or
-    `store=`, and those of `--set`, such as `lr=1e-3`.
+    `model` is a catalog name, a TOML file or an `nn.Module`, of which a copy is trained: `segrepro.load`
+    returns that. `dataset` is a catalog name, a TOML file, a folder, or a torch Dataset or DataLoader of
+    (image, mask) with its `classes` and `void` label. The run is called MODEL-DATASET unless `name` is given.
+
+    `options` are the command's, such as `profile="quick"` or `store=`, and those of `--set`, such as
+    `lr=1e-3`. Here `loss` and `augment` also take functions.
     """
-    request = Request.parse(fresh=fresh, **options).on(dataset)
-    run = run_to_train(request, fspath(model), fspath(dataset), recipe)
+    request = Request.parse(fresh=fresh, **with_named_hooks(options))
+    if not isinstance(dataset, str | PathLike):
+        request, dataset = _with_own_data(request, model, dataset, classes, void)
+    elif (classes, void) != (None, None):
+        raise InputError(f"{dataset} has its own class list. `classes` and `void` are for a torch Dataset.")
+    request = request.on(dataset)
+    definition = _definition(request, model, dataset)
+    run = run_to_train(request, definition, fspath(dataset), recipe)
     require_effect(request.settings, [run], TRAINING | PRECISION)
     first = run.options.seed
     planned = (request.planner.train(run, seed) for seed in range(first, first + seed_count(seeds)))
@@ -43,10 +64,29 @@ def train(
         raise InputError(f'Model "{run.model.name}" has no recipe. Give one, as in --recipe default.')
     if request.profile == "demo":
         say("The demo profile trains narrow networks, briefly. For real results, use --profile quick.")
-    unchanged = run_to_train(replace(request, settings=NO_SETTINGS), fspath(model), fspath(dataset), recipe)
+    unchanged = run_to_train(replace(request, settings=NO_SETTINGS), definition, fspath(dataset), recipe)
     with finish(with_upstream(request.planner.jobs, keys), request.store, request.resources, fresh) as reused:
         trained = loose_run(request.store, name or f"{run.model.name}-{run.dataset.name}", keys)
         return replace(_named(trained, unchanged, request, fresh), reused=reused)
+
+
+def _with_own_data(
+    request: Request, model: object, dataset: Any, classes: Classes, void: int | None
+) -> tuple[Request, Location]:
+    require_samples(dataset)
+    refuse_random(dataset)
+    consumer = Consumer.of(model, request.settings)
+    request.store.create()
+    folder, settings = as_dataset(dataset, request.store.cache("objects"), "train", classes, void, consumer)
+    return replace(request, settings=request.settings | settings), folder
+
+
+def _definition(request: Request, model: object, dataset: Location) -> ModelDefinition:
+    if isinstance(model, str | PathLike):
+        return request.catalog.model(fspath(model))
+    classes = request.planner.dataset(request.dataset(dataset)).classes
+    request.store.create()
+    return as_definition(model, len(classes), request.store.cache("objects"))
 
 
 def describe_training(run: RunResult) -> str:

@@ -172,6 +172,8 @@ def _cells(summary: dict[str, Any]) -> list[str | None]:
 
 
 def points_csv(runs: Sequence[Family]) -> str:
+    """Each named loss has a column, after those that every run fills."""
+    names = sorted({name for run in runs for seed in run.seeds for at in seed.curve for name in at.losses})
     points = (
         (
             run.name,
@@ -182,12 +184,14 @@ def points_csv(runs: Sequence[Family]) -> str:
             seed.start + at.train_seconds,
             at.loss,
             at.score,
+            *map(at.losses.get, names),
         )
         for run in runs
         for seed in run.seeds
         for at in seed.curve
     )
-    return Table(("run", "data", "device", "seed", "step", "train_seconds", "loss", "score"), points).csv()
+    header = ("run", "data", "device", "seed", "step", "train_seconds", "loss", "score")
+    return Table((*header, *(f"loss:{name}" for name in names)), points).csv()
 
 
 def page_picture(runs: Sequence[RunResult], name: str, folder: ReportFolder) -> Picture | None:
