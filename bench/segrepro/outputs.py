@@ -43,6 +43,7 @@ _UNLISTED = {
     "profile.json": rb'\[\n\{"model": .*"latency_ms"',
     "profile*.csv": rb"(model|protocol),[^\n]*,forward_images_per_second,",
     "profile.md": rb"# Profile\n.*\(profile.png\)",
+    "*-b[0-9]*-*x*.json": rb'\s*\{\s*"schemaVersion"',
     "curves.csv": b"run,data,device,seed,step,",
     "curves.md": rb"# Convergence\n.*\(curves.png\)",
     "*/events.out.tfevents.*": rb".{12,40}brain.Event",

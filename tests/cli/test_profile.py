@@ -46,6 +46,13 @@ def test_patience_repeats_a_measure(monkeypatch):
     assert row["settings"]["attempts"]["forward"] > 1
 
 
+@pytest.mark.parametrize("name", ["profile.md", "profile-accuracy.csv"])
+def test_a_users_file_in_the_output_folder_is_refused_before_anything_is_timed(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert "Profiling" not in run("profile", "fcn-plus", "--out", ".", code=2).output
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
 def test_a_profile_never_overwrites_its_baseline(tmp_path):
     arguments = ("profile", "fcn-plus", "--profile", "demo", "--measure", "forward", *QUICKLY)
     run(*arguments)

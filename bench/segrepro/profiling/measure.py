@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, MissingDataError, first_line
 from segrepro.evaluation.predictor import evaluating
-from segrepro.files import replacing
 from segrepro.hardware import Hardware
 from segrepro.out_of_memory import is_out_of_memory
+from segrepro.outputs import Outputs
 from segrepro.profiling import memory, pictures
 from segrepro.profiling.conditions import DEFAULT_CLASSES, Case, Conditions
 from segrepro.profiling.flops import count_flops
@@ -299,8 +299,9 @@ class Measurement:
         with silenced(STDERR):
             with torch.profiler.profile(record_shapes=True) as profiler:
                 time_once(lambda: run(iteration), self._watch)
-            with replacing(folder / f"{quote('-'.join(parts), safe='@+')}.json") as draft:
+            with (outputs := Outputs(folder)).replacing(f"{quote('-'.join(parts), safe='@+')}.json") as draft:
                 profiler.export_chrome_trace(str(draft))
+        outputs.close()
 
 
 def _weights(model: Any) -> Callable[[], list[Tensor]]:

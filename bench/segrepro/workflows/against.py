@@ -11,14 +11,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from segrepro.catalog.definitions import validated
-from segrepro.errors import InputError, SegreproError
+from segrepro.errors import InputError, NotComparableError, SegreproError
 from segrepro.gate.paired import FEWEST_PAIRS, PairedTiming, SpeedComparison, compare_pairs
 from segrepro.outputs import Outputs
 from segrepro.profiling.conditions import Conditions
@@ -64,14 +64,9 @@ def time_against(
     timing = {name: options[name] for name in Conditions.model_fields if name in options}
     conditions = validated(Conditions, {"patience": PATIENCE_SECONDS} | timing, "profile")
     outputs = Outputs(Path(out), _FILES) if out else None
-    names = [each.name if isinstance(each, RunResult) else fspath(each) for each in (new, old)]
-    with ExitStack() as stack:
-        sides = [stack.enter_context(_Side(name)) for name in names]
-        for side, model in zip(sides, (new, old), strict=True):
-            side.send((model, options))
-        timings = list(_timings(*sides, conditions, tolerance))
-    timings += _broken_rows(sides[0].rows, sides[1].rows)
-    found = SpeedComparison(*names, sides[0].rows[0].device or "", tolerance, tuple(timings))
+    with _Side(new, options, SegreproError) as after, _Side(old, options, NotComparableError) as before:
+        timings = [*_timings(after, before, conditions, tolerance), *_broken_rows(after.rows, before.rows)]
+    found = SpeedComparison(after.name, before.name, after.rows[0].device or "", tolerance, tuple(timings))
     if outputs:
         outputs.write(dict(zip(_FILES, (f"{found}\n", json.dumps(found.as_json(), indent=1)), strict=True)))
     return found
@@ -80,13 +75,18 @@ def time_against(
 class _Side(subprocess.Popen):
     """One model's process, which `workflows.side` runs. Messages are pickles on its stdin and stdout."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, model: Any, options: dict[str, Any], on_crash: type[SegreproError]) -> None:
         command = [sys.executable, "-P", "-m", "segrepro.workflows.side"]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
-        self.name = name
+        self.name = model.name if isinstance(model, RunResult) else fspath(model)
+        self._on_crash, self._request = on_crash, (model, options)
         self.ready: Ready | None = None
         self.rows: list[Row] = []
+
+    def __enter__(self) -> "_Side":
+        self.send(self._request)
+        return self
 
     def __exit__(self, *error: Any) -> None:
         if not self.rows:
@@ -106,7 +106,7 @@ class _Side(subprocess.Popen):
         try:
             message = pickle.load(self.stdout)
         except EOFError:
-            raise SegreproError(
+            raise self._on_crash(
                 f"The process that timed {self.name} ended with code {self.wait()}."
             ) from None
         if isinstance(message, SegreproError):
@@ -158,8 +158,8 @@ def _race(new: _Side, old: _Side, conditions: Conditions, tolerance: float) -> d
 
 def _broken_rows(new: list[Row], old: list[Row]) -> Iterator[PairedTiming]:
     for after, before in zip(new, old, strict=True):
-        about: Any = ("all", after.batch_size, after.size, after.precision, after.mode)
+        about = ("all", after.batch_size or 1, str(after.size), str(after.precision), str(after.mode))
         if after.status != OK and (before.status == OK or after.status.startswith("failed")):
-            yield PairedTiming(*about, grade="regression", reason=f"the new model: {after.status}")
+            yield PairedTiming(*about, "regression", f"the new model: {after.status}")
         elif before.status != OK:
-            yield PairedTiming(*about, grade="missing", reason=f"the old model: {before.status}")
+            yield PairedTiming(*about, "missing", f"the old model: {before.status}")
