@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from segrepro.scoring.metric import Metric as Metric
     from segrepro.workflows.compare import compare as compare
     from segrepro.workflows.evaluate import evaluate as evaluate
+    from segrepro.workflows.export import export as export
     from segrepro.workflows.load import load as load
     from segrepro.workflows.plan import plan as plan
     from segrepro.workflows.predict import predict as predict
@@ -29,6 +30,7 @@ _HOMES = {
     "compare": "workflows.compare",
     "dense_crf": "kernels.crf",
     "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
     "holistic_filter": "networks.holistic",
     "load": "workflows.load",
     "plan": "workflows.plan",

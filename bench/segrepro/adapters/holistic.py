@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -65,10 +66,13 @@ class Plus(TorchAdapter):
         return {"pixel": pixel_loss(scores, batch)}
 
     def _input(self, images: Tensor) -> Tensor:
-        return self.normalise(warp(images, self._zoomed_size(images)))
+        return self.normalise(images if self.zoom == 1 else warp(images, self._zoomed_size(images)))
 
     def _zoomed_size(self, images: Tensor) -> tuple[int, int]:
-        height, width = (max(1, round(side * self.zoom)) for side in images.shape[-2:])
+        sides = images.shape[-2:]
+        height, width = (
+            sides if self.zoom == 1 else (torch.sym_max(1, round(side * self.zoom)) for side in sides)
+        )
         return height, width
 
 

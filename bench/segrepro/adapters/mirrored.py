@@ -68,7 +68,8 @@ class LightDCNN(TorchAdapter):
 
     def predict(self, images: Tensor, features: list[Tensor] | None = None) -> Prediction:
         # Every slice reads all the weights again, which is too dear with fully connected layers.
-        if features or self.training or not images.is_cpu or self.network.fully_connected is not None:
+        whole = self.training or not images.is_cpu or torch.compiler.is_exporting()
+        if features or whole or self.network.fully_connected is not None:
             return Prediction(self._scores(images, features))
         per_slice = max(1, _CPU_SLICE_VALUES // (self.network.encoder.channels[0] * self.input_size**2))
         slices = [self._scores(part) for part in images.split(per_slice)]
@@ -82,7 +83,7 @@ class LightDCNN(TorchAdapter):
         return self.normalise(warp(images, (self.input_size, self.input_size)))
 
     def _scores(self, images: Tensor, features: list[Tensor] | None = None) -> dict[str, Tensor]:
-        if len(images) == 1 and self._learns_statistics_of_one_cell():
+        if self._learns_statistics_of_one_cell() and len(images) == 1:
             raise InputError(
                 "Batch normalisation after fc6 cannot train on one image at a time. "
                 "Use --set batch_size=2 or more."

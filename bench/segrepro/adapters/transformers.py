@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.adapters.support import hub as checkpoints
 from segrepro.adapters.support.hub import CONFIG, explained, read_settings
 from segrepro.adapters.support.parameters import checked
+from segrepro.adapters.support.resize import warp
 from segrepro.adapters.support.wrapped import Fitted, Wrapped
 from segrepro.catalog.libraries import require
 from segrepro.errors import InputError, unknown_name
@@ -112,14 +114,23 @@ class _Transformer(Fitted):
         return [self.network.get_submodule(self._trunk_name)] if self._trunk_name else []
 
     def resized(self, images: Tensor) -> Tensor:
-        if self._processor.do_resize:  # It flips the channels too, if it is one that does.
+        processor = self._processor
+        if processor.do_resize and not (self._warps_to and torch.compiler.is_exporting()):
             options = {"do_rescale": False, "do_normalize": False, "input_data_format": "channels_first"}
-            return self._processor(list(images), return_tensors="pt", **options).pixel_values.to(
-                images.device
-            )
-        return super().resized(
-            images.flip(1) if getattr(self._processor, "do_flip_channel_order", 0) else images
-        )
+            return processor(list(images), return_tensors="pt", **options).pixel_values.to(images.device)
+        images = images.flip(1) if getattr(processor, "do_flip_channel_order", False) else images
+        # The processor's own code would tie an exported graph to one size.
+        return warp(images, self._warps_to) if self._warps_to else super().resized(images)
+
+    @property
+    def _warps_to(self) -> tuple[int, int] | None:
+        """The size to which the processor resizes every image bilinearly, if it does."""
+        processor, size = self._processor, dict(self._processor.size)
+        plain = processor.do_resize and processor.resample == Image.Resampling.BILINEAR and size.get("height")
+        if not plain or getattr(processor, "keep_aspect_ratio", False):
+            return None
+        step = getattr(processor, "size_divisor", None) or 1
+        return math.ceil(size["height"] / step) * step, math.ceil(size["width"] / step) * step
 
     @property
     def _trunk_name(self) -> str:
@@ -256,6 +267,15 @@ def adapter_for(model_type: str, where: str) -> str:
         error = unknown_name("segmentation model_type", str(model_type), kinds, where)
         raise InputError(f"{error} Any other model goes through a factory, as docs/add-a-model.md shows.")
     return f"{__name__}:{kinds[model_type].__name__}"
+
+
+def source_classes(parameters: dict[str, Any]) -> tuple[str, ...]:
+    """The classes that a definition's folder or Hub name was trained on, placeholders included."""
+    source = parameters.get("path") or parameters.get("hub")
+    if not source or parameters.get("new_head"):
+        return ()
+    config = checkpoints.source_settings(require(__name__), source, CONFIG, download=True)
+    return tuple(name for _, name in sorted((int(n), name) for n, name in config.get("id2label", {}).items()))
 
 
 def _window_starts(length: int, side: int) -> list[int]:

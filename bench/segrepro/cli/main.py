@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "Train one model on one dataset.",
     "evaluate": "Score a model on a dataset.",
     "predict": "Write masks and overlays for images.",
+    "export": "Write a model as ONNX, a torch.export program or a state dict.",
     "score": "Score a folder of masks.",
     "compare": "Compare two evaluations, image by image.",
     "profile": "Measure size, FLOPs, latency, throughput and memory.",

@@ -2,12 +2,15 @@
 
 At stride s, cell j covers pixels [origin + s·j, origin + s·(j + 1)). The evaluator instead takes the
 cells to span the image exactly. The two agree only when the origin is 0 and s divides the image's side.
+
+An exported graph must serve every size, so there each function takes its general path and no shortcut.
 """
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 SMALLEST_SIDE = 64
@@ -15,26 +18,33 @@ SMALLEST_SIDE = 64
 
 
 def cell_count(pixels: int, stride: int) -> int:
-    return -(-pixels // stride)
+    return (pixels + stride - 1) // stride
 
 
 def pad_small(images: Tensor) -> Tensor:
     """Extend a tiny normalised image, below and to the right, with the mean colour."""
-    below, right = (max(0, SMALLEST_SIDE - side) for side in images.shape[-2:])
-    return F.pad(images, (0, right, 0, below)) if below or right else images
+    below, right = (torch.sym_max(0, SMALLEST_SIDE - side) for side in images.shape[-2:])
+    return F.pad(images, (0, right, 0, below)) if is_exporting() or below or right else images
 
 
 def fuse(maps: Sequence[Tensor]) -> Tensor:
     """Sum maps that share an origin, finest first, each at twice the stride of the one before."""
     fused = maps[-1]
     for finer in reversed(maps[:-1]):
-        height, width = finer.shape[-2:]
-        fused = F.interpolate(fused, scale_factor=2, mode="bilinear")[..., :height, :width]
-        below, right = height - fused.shape[-2], width - fused.shape[-1]
-        if below or right:  # Some trunks round their sizes down.
-            fused = F.pad(fused, (0, right, 0, below), mode="replicate")
-        fused = fused + finer
+        # Some trunks round their sizes down, so the coarser map may fall short.
+        fused = first_cells(F.interpolate(fused, scale_factor=2, mode="bilinear"), finer.shape[-2:]) + finer
     return fused
+
+
+def first_cells(cells: Tensor, size: Sequence[int]) -> Tensor:
+    """The top left of a map, whose last row and column repeat if it is smaller than `size`."""
+    if is_exporting():
+        for axis, count in enumerate(size, start=2):
+            cells = cells.index_select(axis, torch.arange(count).clamp(max=cells.shape[axis] - 1))
+        return cells
+    cells = cells[..., : size[0], : size[1]]
+    below, right = size[0] - cells.shape[-2], size[1] - cells.shape[-1]
+    return F.pad(cells, (0, right, 0, below), mode="replicate") if below or right else cells
 
 
 def span_image(scores: Tensor, size: Sequence[int], stride: int, origin: float = 0.0) -> Tensor:
@@ -42,7 +52,7 @@ def span_image(scores: Tensor, size: Sequence[int], stride: int, origin: float =
     cells = scores.permute(0, 2, 3, 1)
     for axis, pixels in enumerate(size, start=1):
         count = cell_count(pixels, stride)
-        if origin == 0 and count * stride == pixels and count <= cells.shape[axis]:
+        if not is_exporting() and origin == 0 and count * stride == pixels and count <= cells.shape[axis]:
             cells = cells.narrow(axis, 0, count)
         else:
             centres = (torch.arange(count, device=scores.device) + 0.5) * (pixels / count)

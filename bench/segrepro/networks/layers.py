@@ -32,7 +32,7 @@ class Convolution(nn.Conv2d):
     """A square nn.Conv2d of stride 1 that steers around two slow paths of oneDNN, the CPU's library."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if not features.is_cpu:
+        if not features.is_cpu or torch.compiler.is_exporting():
             return super().forward(features)
         padding = int(self.padding[0])
         reach = self.dilation[0] * (self.kernel_size[0] - 1)

@@ -134,7 +134,7 @@ class _Deconvolution(nn.ConvTranspose2d):
             nn.init.zeros_(self.bias)
 
     def forward(self, features: Tensor, output_size: list[int] | None = None) -> Tensor:
-        if features.shape[-2:] != (1, 1) or any(self.padding):
+        if torch.compiler.is_exporting() or features.shape[-2:] != (1, 1) or any(self.padding):
             return super().forward(features, output_size)
         # fc6's mirror spreads one cell over its kernel: a matrix product, much faster than the general form.
         cells = features.flatten(1) @ self.weight.permute(0, 2, 3, 1).flatten(1)

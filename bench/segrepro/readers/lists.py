@@ -102,9 +102,12 @@ def names_void(name: str) -> bool:
 def _id2label(path: Path) -> list[_Entry]:
     """Hugging Face's class list."""
     names = read_json(path)
-    if not (isinstance(names, dict) and all(n.isdecimal() and isinstance(names[n], str) for n in names)):
+    if not (
+        isinstance(names, dict)
+        and all(n.isdecimal() and isinstance(names[n], str) and names[n].strip() for n in names)
+    ):
         raise InputError(f'{path} is JSON, but not ids and names such as {{"0": "sky", "1": "road"}}.')
-    return [_Entry(normalised(names[n].strip()), int(n)) for n in sorted(names, key=int)]
+    return [_Entry(" ".join(normalised(names[n]).split()), int(n)) for n in sorted(names, key=int)]
 
 
 def _words(text: str) -> list[str]:

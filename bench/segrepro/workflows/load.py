@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from segrepro.errors import InputError
 from segrepro.protocols import Segmenter
-from segrepro.workflows.models import ModelOrRun, resolve_model
+from segrepro.workflows.models import Model, ModelOrRun, resolve_model
 from segrepro.workflows.request import Request
 
 
@@ -24,16 +24,26 @@ class Network(nn.Module):
         self.pixel_range = getattr(adapter, "pixel_range", None)
 
     def forward(self, images: Tensor) -> Tensor:
-        scores = next(iter(self.adapter.predict(255 * images).scores.values()))
-        return F.interpolate(scores, images.shape[2:], mode="bilinear", align_corners=False)
+        return self.logits(255 * images)
+
+    def logits(self, pixels: Tensor) -> Tensor:
+        """For pixels from 0 to 255. On uint8, their argmax is the mask that `predict` writes."""
+        scores = next(iter(self.adapter.predict(pixels).scores.values()))
+        return F.interpolate(scores, pixels.shape[2:], mode="bilinear", align_corners=False)
+
+
+def build_trained(model: Model) -> tuple[Any, tuple[str, ...]]:
+    """A model's adapter with its weights, and its class names."""
+    classes = model.known_classes()
+    if not classes:
+        raise InputError(f"{model.name} has no class list. Give it as class_names=[...].")
+    return model.load(len(classes)), classes
 
 
 def load(model: ModelOrRun, **options: Any) -> Network:
     """A run's network on the CPU, in evaluation mode. `options` are `store`, `profile` and `catalogs`."""
     found = resolve_model(Request.parse(**options), model, accepted=frozenset()).first_seed()
-    if not (classes := found.known_classes()):
-        raise InputError(f"{found.name} has no class list. Give it as class_names=[...].")
-    adapter = found.load(len(classes))
+    adapter, classes = build_trained(found)
     if not isinstance(adapter, Segmenter):
         raise InputError(
             f"{found.name} gives no scores for pixels, so it is no network from images to logits."

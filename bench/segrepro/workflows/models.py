@@ -57,9 +57,10 @@ class Model:
     def known_classes(self) -> tuple[str, ...]:
         """Those that it is known to predict before it is built."""
         stored = self.spec.weights and read_metadata(self.spec.weights)
-        return tuple(
-            self.classes or self.spec.parameters.get("class_names") or (stored or {}).get("classes", ())
-        )
+        known = self.classes or self.spec.parameters.get("class_names") or (stored or {}).get("classes", ())
+        if not known and self.spec.adapter.startswith(f"{transformers.__name__}:"):
+            return transformers.source_classes(self.spec.parameters)
+        return tuple(known)
 
     def require_classes(self, count: int, owner: str = "") -> None:
         if self.classes and len(self.classes) != count:

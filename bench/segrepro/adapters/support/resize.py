@@ -1,6 +1,5 @@
 """Resizes images and labels to what a network takes."""
 
-import math
 from functools import lru_cache
 
 import torch
@@ -14,6 +13,8 @@ _FRACTION_BITS = 22
 
 def warp(images: Tensor, size: tuple[int, int]) -> Tensor:
     """(N, K, H, W) uint8 images at `size`: bilinear, antialiased as in Pillow, and alike on every device."""
+    if torch.compiler.is_exporting():
+        return warp_in_integers(images.round().int(), size).float()
     if images.shape[-2:] == size:
         return images
     if images.device.type == "cpu":
@@ -37,7 +38,7 @@ def warp_in_integers(images: Tensor, size: tuple[int, int]) -> Tensor:
     """
     pixels = images.permute(0, 2, 3, 1)
     for axis, length in ((2, size[1]), (1, size[0])):
-        if pixels.shape[axis] == length:
+        if not torch.compiler.is_exporting() and pixels.shape[axis] == length:
             continue
         if torch.compiler.is_compiling():  # a CUDA graph cannot hold a copy from the host
             sources, weights = _filter(pixels.shape[axis], length, images.device)
@@ -52,9 +53,13 @@ def warp_in_integers(images: Tensor, size: tuple[int, int]) -> Tensor:
 def _filter(before: int, after: int, device: torch.device | str = "cpu") -> Tensor:
     """(2, taps, after) int32: the source pixel and the fixed-point weight of each tap of each new pixel."""
     scale = before / after
-    reach, centres = max(scale, 1.0), scale * (torch.arange(after, dtype=torch.float64, device=device) + 0.5)
+    reach, centres = (
+        torch.sym_max(scale, 1.0),
+        scale * (torch.arange(after, dtype=torch.float64, device=device) + 0.5),
+    )
     first, end = ((centres + side * reach + 0.5).clamp(0, before).floor() for side in (-1, 1))
-    sources = first + torch.arange(math.ceil(2 * reach), device=device)[:, None]
+    taps = (2 * torch.sym_max(before, after) + after - 1) // after
+    sources = first + torch.arange(taps, device=device)[:, None]
     weights = (1 - ((sources - centres + 0.5) * (1 / reach)).abs()).clamp(min=0) * (sources < end)
     weights = weights / weights.cumsum(0)[-1]  # added in order, as the CPU does
     # It rounds them to as many bits as leave the largest an int16.

@@ -37,13 +37,17 @@ _SKIPPED_GLOBALS = (
 
 
 def save_tensors(tensors: dict[str, Tensor], path: Path, metadata: object) -> None:
+    save_plain(tensors, path, {_METADATA_KEY: json.dumps(metadata)})
+
+
+def save_plain(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str]) -> None:
     # safetensors refuses channels-last and shared storage, so each tensor is copied.
     plain = {
         name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, t in tensors.items()
     }
     with replacing(path) as draft:
-        save_file(plain, draft, {_METADATA_KEY: json.dumps(metadata)})
+        save_file(plain, draft, metadata)
 
 
 def save_weights(
@@ -112,11 +116,18 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return {name: value for name, value in stored.items() if not isinstance(value, _Skipped)}
 
 
+def own_state(model: nn.Module) -> dict[str, Tensor]:
+    """The state dict of the adapter's `network`, or of the whole adapter if it has parameters elsewhere."""
+    network = getattr(model, "network", model)
+    return (network if len([*network.parameters()]) == len([*model.parameters()]) else model).state_dict()
+
+
 def load_weights(model: nn.Module, path: Path) -> None:
     """Load a segrepro checkpoint into the adapter, or another program's into the adapter's `network`."""
     tensors = read_tensors(path)
     metadata = read_metadata(path)
-    target = model if metadata else getattr(model, "network", model)
+    is_whole = metadata or (isinstance(model, nn.Module) and tensors.keys() == model.state_dict().keys())
+    target = model if is_whole else getattr(model, "network", model)
     if not isinstance(target, nn.Module):
         raise InputError(
             f"{type(model).__name__} is no torch module, so it cannot take the weights in {path}."

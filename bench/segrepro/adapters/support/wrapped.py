@@ -7,6 +7,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD, TorchAdapter, pixel_loss
@@ -14,6 +15,7 @@ from segrepro.adapters.support.channels import luminance, takes_grey
 from segrepro.adapters.support.outputs import refuse_margin
 from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
+from segrepro.networks.grids import cell_count, first_cells
 from segrepro.protocols import Batch, Prediction
 
 Means = Annotated[tuple[float, ...], Field(min_length=1)]
@@ -85,13 +87,17 @@ class Fitted(TorchAdapter):
         pixels = luminance(pixels) if self.grey and pixels.shape[1] == 3 else pixels
         size = height, width = pixels.shape[2], pixels.shape[3]
         padded = self._padded(height), self._padded(width)
-        if padded != size:
+        # An exported graph serves every size, so it cannot ask whether this one needs padding.
+        may_pad = is_exporting() and not self.input_size and self.size_multiple * self.min_side > 1
+        if may_pad or padded != size:
             pixels = F.pad(pixels, (0, padded[1] - width, 0, padded[0] - height))
         if margin := self.margin:  # Mirror the image into it, as U-Net does.
             pixels = F.pad(pixels, (margin,) * 4, "reflect" if margin < min(padded) else "replicate")
         found = [self._as_class_logits(_widened(each, padded) if margin else each) for each in heads(pixels)]
-        if margin is None and not self.trained_here:
+        if margin is None and not (self.trained_here or is_exporting()):
             refuse_margin(padded, found[0].shape[2:])
+        if may_pad:
+            return [first_cells(F.interpolate(scores, padded, mode="bilinear"), size) for scores in found]
         if self.stride:
             padded = self.stride * found[0].shape[2], self.stride * found[0].shape[3]
         # Two interpolations in a row differ from one, so the library's stays wherever another will follow.
@@ -100,7 +106,7 @@ class Fitted(TorchAdapter):
         return found
 
     def _padded(self, side: int) -> int:
-        return math.ceil(max(side, self.min_side) / self.size_multiple) * self.size_multiple
+        return cell_count(torch.sym_max(side, self.min_side), self.size_multiple) * self.size_multiple
 
     def _as_class_logits(self, scores: Tensor) -> Tensor:
         if scores.ndim != 4 or not scores.is_floating_point():

@@ -172,7 +172,9 @@ def library(module: str, extra: str) -> Any:
 
 def distinct(names: Iterable[str], where: object) -> tuple[str, ...]:
     """Class names without their padding, none of them twice."""
-    stripped = tuple(" ".join(normalised(str(name)).split()) for name in names)
+    stripped = tuple(" ".join(normalised("" if name is None else str(name)).split()) for name in names)
+    if not all(stripped):
+        raise InputError(f"{where} has a class with no name. Give it one.")
     if len(set(stripped)) < len(stripped):
         repeated = next(name for name in stripped if stripped.count(name) > 1)
         raise InputError(f'{where} has two classes named "{repeated}". Rename one.')

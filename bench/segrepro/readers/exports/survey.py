@@ -124,7 +124,7 @@ class Survey:
         if name.endswith(".parquet"):
             return self._has(name, b"_file_name")
         head = self._head(name).replace(b"\0", b"")
-        return b"file_name" in head.lower() and bool(_TWO_PICTURES.search(head))
+        return b"file_name" in head.lower().replace(b" ", b"_") and bool(_TWO_PICTURES.search(head))
 
     def _has_masks(self) -> bool:
         photos = {name.rpartition(".")[0] for name in self._ending(".jpg", ".jpeg")}
