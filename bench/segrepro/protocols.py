@@ -31,6 +31,9 @@ MAX_PIXELS = 2**28
 Average = Literal["union", "truth", "all"]
 """The classes in a mean: those true or predicted somewhere, those true somewhere, or every one."""
 
+MeanRule = Average | tuple[Average, tuple[int, ...]]
+"""An `Average`, alone or with the indices of classes that it leaves out whatever they score."""
+
 Modality = Literal["rgb", "rgbd", "hha", "rgb+hha"]
 """An image's uint8 channels. `rgbd` adds log depth, from DEPTH_RANGE_MM onto 0..255."""
 

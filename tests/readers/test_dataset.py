@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segrepro.catalog.definitions import DatasetDefinition
+from segrepro.catalog.definitions import DatasetDefinition, EvaluationOptions
 from segrepro.errors import InputError, MissingDataError
 from segrepro.readers.dataset import Dataset, open_dataset
 from segrepro.readers.formats import FORMATS, reader_class
 from segrepro.readers.io import fingerprint
 from segrepro.readers.reader import Reader
+from segrepro.scoring.protocol import protocol_of
 from user_folders import IDS, LABELS, define, make_folder, opened, save, save_photo, write
 
 
@@ -241,3 +242,25 @@ def test_an_images_digest_follows_its_pixels_alone(root, tmp_path):
     (other / "images/val/y.jpg").unlink()
     Image.open(root / "images/train/b.jpg").save(other / "images/val/y.bmp")
     assert a != b and [opened(other).split(name).image_digests for name in ("train", "val")] == [(a,), (b,)]
+
+
+@pytest.mark.parametrize("name", ["c.jpg", "c.png"])
+def test_a_photo_in_two_splits_is_refused_under_any_name(root, name):
+    (root / "images/val/c.jpg").unlink()
+    original, copy = root / "images/train/b.jpg", root / "images/val" / name
+    shutil.copy(original, copy) if name == "c.jpg" else Image.open(original).save(copy)
+    for split in ("train", "val"):
+        with pytest.raises(InputError, match=r"share 1 images \(b = c\)"):
+            opened(root).split(split)
+
+
+def test_a_benchmarks_own_duplicates_are_counted_and_leave_its_results_comparable(root, monkeypatch):
+    save_photo(root / "images/val/d.jpg"), save(root / "masks/val/d.png", IDS)
+    shutil.copy(root / "images/train/b.jpg", root / "images/val/c.jpg")
+    monkeypatch.setattr(Reader, "published", True)
+    split = opened(define(root, "splits = { train = 2, val = 2 }")).split("val")
+    protocol = protocol_of(split, EvaluationOptions())
+    assert split.also_in_train == {"c"} and protocol.duplicates == 1
+    assert protocol_of(split.take([1]), EvaluationOptions()).duplicates == 0
+    older = protocol.model_copy(update={"duplicates": 0})
+    assert protocol.comparable(older) and str(protocol) == str(older)

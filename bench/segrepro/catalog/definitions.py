@@ -135,6 +135,8 @@ class DatasetDefinition(Definition):
     """The size of each whole split, where it is known."""
     report_split: SplitName | None = None
     average: Average = "union"
+    exclude: tuple[str, ...] = ()
+    """The names of classes that are trained and counted, but left out of the means."""
     partial: bool = False
     """Declares that only some of the listed files are present."""
     demo: str | None = None
@@ -144,6 +146,11 @@ class DatasetDefinition(Definition):
     archives: tuple[Archive, ...] = ()
     credit: str = ""
     terms: str = ""
+
+    @property
+    def mean_rule(self) -> dict[str, Any]:
+        """For identities, which leave out `exclude` while it is empty."""
+        return {"average": self.average} | ({"exclude": sorted(self.exclude)} if self.exclude else {})
 
     @property
     def is_users_own(self) -> bool:

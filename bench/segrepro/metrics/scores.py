@@ -7,7 +7,7 @@ import numpy as np
 
 from segrepro.errors import unknown_name
 from segrepro.metrics.counts import Counts, SparseCounts, entries_of
-from segrepro.protocols import Average
+from segrepro.protocols import Average, MeanRule
 
 METRICS = {"pacc": "pAcc", "macc": "mAcc", "miou": "mIU", "fwiou": "fwIU"}
 """Each metric's key, and its name in a table."""
@@ -31,7 +31,7 @@ class Scores:
     """(C,), likewise."""
 
 
-def summarise(counts: Counts, average: Average) -> Scores:
+def summarise(counts: Counts, average: MeanRule) -> Scores:
     """Score (3, C) or (images, 3, C) counts, or give the mean over seeds of (seeds, images, 3, C)."""
     totals = by_seed(counts.sum(axis=0) if isinstance(counts, SparseCounts) else counts).sum(
         axis=1, dtype=np.int64
@@ -66,7 +66,7 @@ def by_seed(counts: np.ndarray) -> np.ndarray:
     return counts.reshape((1,) * (4 - counts.ndim) + counts.shape)
 
 
-def measure(totals: np.ndarray, metric: str, average: Average) -> np.ndarray:
+def measure(totals: np.ndarray, metric: str, average: MeanRule) -> np.ndarray:
     """One metric for each set of (..., 3, C) totals."""
     correct, _, true = np.moveaxis(totals, -2, 0)
     match metric:
@@ -83,36 +83,37 @@ def measure(totals: np.ndarray, metric: str, average: Average) -> np.ndarray:
     raise unknown_name("metric", metric, [*METRICS, "mdice"])
 
 
-def class_iou(totals: np.ndarray, average: Average) -> np.ndarray:
+def class_iou(totals: np.ndarray, average: MeanRule) -> np.ndarray:
     """(..., C) from (..., 3, C) totals; NaN where `average` leaves the class out."""
-    if average not in get_args(Average):
-        raise unknown_name("average", average, get_args(Average))
+    average, kept = _parts(average, totals)
     correct, predicted, true = np.moveaxis(totals, -2, 0)
     union = predicted + true - correct
     if average == "all":
         union = np.maximum(union, 1)
     elif average == "truth":
         union = union * (true > 0)
-    return _ratio(100.0 * correct, union)
+    return _ratio(100.0 * correct, union) * kept
 
 
-def class_accuracy(totals: np.ndarray, average: Average) -> np.ndarray:
+def class_accuracy(totals: np.ndarray, average: MeanRule) -> np.ndarray:
     """A class with no true pixel has no accuracy, even if it was predicted. Only `all` counts it, as 0."""
+    average, kept = _parts(average, totals)
     correct, _, true = np.moveaxis(totals, -2, 0)
-    return _ratio(100.0 * correct, np.maximum(true, 1) if average == "all" else true)
+    return _ratio(100.0 * correct, np.maximum(true, 1) if average == "all" else true) * kept
 
 
-def class_dice(totals: np.ndarray, average: Average) -> np.ndarray:
+def class_dice(totals: np.ndarray, average: MeanRule) -> np.ndarray:
     """Also called F1. It exists wherever the IoU does."""
     iou = class_iou(totals, average)
     return 200 * iou / (100 + iou)
 
 
-def class_precision(totals: np.ndarray, average: Average) -> np.ndarray:
+def class_precision(totals: np.ndarray, average: MeanRule) -> np.ndarray:
     """A class that is never predicted has no precision. Only `all` counts it, as 0."""
+    average, kept = _parts(average, totals)
     correct, predicted, true = np.moveaxis(totals, -2, 0)
     whole = np.maximum(predicted, 1) if average == "all" else predicted
-    return _ratio(100.0 * correct, whole * (true > 0) if average == "truth" else whole)
+    return _ratio(100.0 * correct, whole * (true > 0) if average == "truth" else whole) * kept
 
 
 CLASS_SCORES = {
@@ -127,6 +128,16 @@ def mean_distances(distances: np.ndarray, axis: int, length: int) -> np.ndarray:
     """The mean HD95 of each image (axis 0) or class (axis 1), from rows of image, class and distance."""
     groups = distances[:, axis].astype(np.int64)
     return _ratio(np.bincount(groups, distances[:, 2], length), np.bincount(groups, minlength=length))
+
+
+def _parts(rule: MeanRule, totals: np.ndarray) -> tuple[Average, np.ndarray]:
+    """The rule's `Average`, and (C,) factors that are NaN for the classes it excludes and otherwise 1."""
+    average, excluded = rule if isinstance(rule, tuple) else (rule, ())
+    if average not in get_args(Average):
+        raise unknown_name("average", average, get_args(Average))
+    kept = np.ones(totals.shape[-1])
+    kept[list(excluded)] = np.nan
+    return average, kept
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from segrepro.errors import InputError
 from segrepro.files import digest
 from segrepro.protocols import MAX_CLASSES, VOID
 from segrepro.readers.io.fingerprint import Hashes
-from segrepro.readers.io.lookup import Lookup
+from segrepro.readers.io.lookup import Lookup, excluded_classes
 from segrepro.readers.io.palette import class_colours, palette, write_ids
 from segrepro.readers.reader import Reader
 
@@ -26,6 +26,9 @@ class Source:
                 f"{self.definition.source or self.name} has {len(self.classes):,} classes. "
                 f"List between 1 and {MAX_CLASSES:,} in `classes`."
             )
+        self.excluded = excluded_classes(
+            self.definition.exclude, self.classes, f"{self.definition.source or self.name}, exclude"
+        )
         self.published = reader.published and bool(self.definition.splits)
         """Its splits are a benchmark's own, so a photo that two of them hold is counted and not refused."""
         self.hashes = reader.hashes = Hashes(reader.root, cache)

@@ -26,5 +26,7 @@ def protocol_of(split: Split, options: EvaluationOptions) -> Protocol:
         average=options.average or split.dataset.definition.average,
         images=len(split),
         partial=split.partial,
+        excluded=split.dataset.excluded,
+        duplicates=len(split.also_in_train.intersection(split.ids)),
         options=options.model_dump(mode="json", exclude_defaults=True),
     )

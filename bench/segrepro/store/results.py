@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from segrepro.files import replacing
 from segrepro.metrics.counts import Counts, SparseCounts, from_entries
-from segrepro.protocols import Average
+from segrepro.protocols import Average, MeanRule
 
 JobKind = Literal["train", "propose", "evaluate", "size", "profile", "features"]
 
@@ -34,14 +34,29 @@ class Protocol(Record):
     options: dict[str, Any] = {}
     """Evaluation options that differ from the defaults; for `score`, its void and label map."""
 
+    excluded: tuple[int, ...] = ()
+    """The classes that are counted, but left out of the means."""
+    duplicates: int = 0
+    """How many scored photos the benchmark's own training split holds too. Older results do not say, so
+    it is left out of `scope` and of `str`, by which results and baselines are matched."""
+
+    @property
+    def rule(self) -> MeanRule:
+        return (self.average, self.excluded) if self.excluded else self.average
+
+    @property
+    def scope(self) -> str:
+        """The truth and the rule. Test-time options belong to the method being compared."""
+        return self.model_dump_json(exclude={"options", "duplicates"})
+
     def comparable(self, other: "Protocol") -> bool:
-        """The same truth under the same rule. Test-time options belong to the method being compared."""
-        return self.model_dump(exclude={"options"}) == other.model_dump(exclude={"options"})
+        return self.scope == other.scope
 
     def __str__(self) -> str:
         scope = f"{self.images} images" + (" (partial)" if self.partial else "")
         parts = [f"{self.dataset}/{self.split}".strip("/"), scope, f"{self.classes} classes"]
         rule = f"average={self.average}" + (" (overridden)" if "average" in self.options else "")
+        rule += f" without class {', '.join(map(str, self.excluded))}" if self.excluded else ""
         options = [f"{name}={value}" for name, value in sorted(self.options.items()) if name != "average"]
         return "; ".join(filter(None, [*parts, rule, *options]))
 

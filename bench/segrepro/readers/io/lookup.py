@@ -1,11 +1,12 @@
 """Converts between the ids in a dataset's label files and class indices."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from segrepro.errors import InputError
+from segrepro.errors import InputError, unknown_name
 from segrepro.protocols import VOID
+from segrepro.readers.io.pairing import normalised
 
 _UNLISTED = -2
 _CHUNK_PIXELS = 1 << 16
@@ -14,6 +15,18 @@ _CHUNK_PIXELS = 1 << 16
 def default_void(classes: int) -> int:
     """The id of unlabelled pixels: 255, or the largest 16-bit id where 255 is a class."""
     return 255 if classes <= 255 else 0xFFFF
+
+
+def excluded_classes(given: Iterable[str | int], names: Sequence[str], where: str) -> tuple[int, ...]:
+    """The indices of the classes to leave out of a mean, each given by its name or else its index."""
+    indices = {str(index): index for index in range(len(names))} | {name: n for n, name in enumerate(names)}
+    wanted = [normalised(str(each).strip()) for each in given]
+    for name in (name for name in wanted if name not in indices):
+        raise unknown_name("class", name, names, where)
+    excluded = tuple(sorted({indices[name] for name in wanted}))
+    if len(excluded) == len(names):
+        raise InputError(f"{where}: that leaves no class in the mean. Keep at least one.")
+    return excluded
 
 
 class Lookup:
