@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from segrepro.workflows.plan import plan as plan
     from segrepro.workflows.predict import predict as predict
     from segrepro.workflows.profile import profile as profile
+    from segrepro.workflows.rank import rank as rank
     from segrepro.workflows.reproduce import report as report
     from segrepro.workflows.reproduce import reproduce as reproduce
     from segrepro.workflows.score import score as score
@@ -36,6 +37,7 @@ _HOMES = {
     "plan": "workflows.plan",
     "predict": "workflows.predict",
     "profile": "workflows.profile",
+    "rank": "workflows.rank",
     "report": "workflows.reproduce",
     "reproduce": "workflows.reproduce",
     "score": "workflows.score",

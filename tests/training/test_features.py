@@ -225,3 +225,28 @@ def test_a_trained_probe_needs_neither_its_cache_nor_its_trunks_file(project, tm
     labelled = run("predict", trained.key, new, "--store", project.store.root, "--out", tmp_path / "out")
     assert labelled.exit_code == 0, labelled.output
     assert Image.open(next((tmp_path / "out").rglob("011.png"))).size == Image.open(new).size
+
+
+def test_rank_lists_each_backbone_with_the_score_that_evaluate_gives(project):
+    options = [
+        "--dataset",
+        project.data,
+        "--store",
+        project.store.root,
+        "--profile",
+        "demo",
+        "--device",
+        "cpu",
+    ]
+    arguments = ["rank", f"{TINY}={project.trunk}", "narrow-resnet", *options, "--set=steps=3"]
+    ranked = run_json(*arguments)["backbones"]
+    assert {each["trunk"] for each in ranked} == {TINY, "narrow-resnet"}
+    assert ranked[0]["miou"] >= ranked[1]["miou"] and ranked[0]["size_mib"] != ranked[1]["size_mib"]
+    for each in ranked:
+        assert run_json("evaluate", each["run"], *options)["miou"] == each["miou"]
+        assert each["latency_ms"] > 0 and each["gflops"] > 0
+
+    keys = project.store.keys()
+    refused = run(*arguments, "--set=lr=0.1", "resnet_50")
+    assert refused.exit_code == 2 and 'Did you mean "resnet50"' in refused.stderr
+    assert project.store.keys() == keys

@@ -14,6 +14,7 @@ COMMANDS = {
     "report": "Write the reports from the store alone.",
     "train": "Train one model on one dataset.",
     "evaluate": "Score a model on a dataset.",
+    "rank": "Rank backbones on a dataset by mIU, size and speed.",
     "predict": "Write masks and overlays for images.",
     "export": "Write a model as ONNX, a torch.export program or a state dict.",
     "score": "Score a folder of masks.",

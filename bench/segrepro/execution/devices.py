@@ -25,7 +25,9 @@ def listed_devices(text: str) -> list[str]:
 
 def check_for_gpu(jobs: Iterable[Job], resources: Resources) -> None:
     """A training that was meant for a GPU must not take to the CPU unnoticed."""
-    profiles = _GPU_PROFILES & {job.requested.get("profile") for job in jobs if job.recipe}
+    profiles = _GPU_PROFILES & {
+        job.requested.get("profile") for job in jobs if job.recipe and not job.recipe.cache_features
+    }
     if not profiles or resources.slurm or resources.device != "auto" or usable_gpus():
         return
     meant = f"The {min(profiles)} profile is meant for a GPU"
