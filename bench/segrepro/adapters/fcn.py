@@ -140,7 +140,7 @@ def _top(trunk: VGG16, pretrained: bool, path: str, channels: int, **options: An
 
 
 def _rgbd_statistics() -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """They turn the fourth channel's 0..255 back into log depth, less its mean."""
+    """The mean and deviation that turn the fourth channel's 0..255 back into centred log depth."""
     nearest, farthest = map(math.log, DEPTH_RANGE_MM)
     span = farthest - nearest
     return (*IMAGENET_MEAN, (_MEAN_LOG_DEPTH - nearest) / span), (*IMAGENET_STD, 1 / span)

@@ -104,7 +104,7 @@ class Module(Wrapped):
         return tensors[key]
 
     def _contiguously(self, pixels: Tensor) -> Any:
-        """For code that calls `view` on feature maps, which the faster channels-last layout breaks."""
+        """Run the network on contiguous maps, for code whose `view` calls break under channels-last."""
         with ExitStack() as hooks:
             for layer in self.network.modules():
                 if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):

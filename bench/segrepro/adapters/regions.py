@@ -18,7 +18,7 @@ PAPER_CROP_SIZE = 224
 
 
 class RegionAdapter(nn.Module):
-    """Any Proposer with any Segmenter.
+    """Joins any Proposer and any Segmenter into a segmenter of proposed regions.
 
     top: how many proposals to segment, of those whose sides are at least `min_region_side` pixels.
     merge: "mean" averages probabilities, the whole image's among them (OA-Seg). "max" takes the highest

@@ -43,7 +43,7 @@ class Code:
         self._search = sys.path
 
     def add(self, values: Any, code_path: str = "") -> "Code":
-        """Any string in a definition's `values` may be such a path, or name a file.
+        """Follow every string in a definition's `values` that is such a path, or that names a file.
 
         `code_path` is a Python file that needs no installing, and that may import its neighbours.
         """
@@ -61,7 +61,7 @@ class Code:
         return self
 
     def sources_digest(self) -> str:
-        """Of the user's Python files. Empty if there are none."""
+        """A digest of the user's Python files, or "" if there are none."""
         return digest(_digests(self.modules)) if self.modules else ""
 
     def identity(self, *, training: bool) -> list[str]:
@@ -144,7 +144,7 @@ def strings(value: Any) -> Iterator[str]:
 
 
 def files_under(folder: Path, pattern: str, *, libraries: bool = True) -> Iterator[Path]:
-    """Follows links to folders, as the readers do, except those that lead back to a folder above."""
+    """The files under a folder. Links are followed, except those that lead back to a folder above."""
 
     def visit(here: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if (real := here.resolve()) in above:
@@ -163,7 +163,7 @@ def _digests(files: dict[Path, str]) -> list[str]:
 
 
 def _find_top(name: str, search: list[str]) -> ModuleSpec | None:
-    """Editable installs may be found only by a finder of their own."""
+    """Find a top-level module. An editable install may be found only by a finder of its own."""
     spec = PathFinder.find_spec(name, search)
     others = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not PathFinder)
     return spec if spec and spec.has_location else next(filter(None, others), spec)
@@ -201,7 +201,7 @@ def _running(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 @cache
 def library_version(module: str) -> str:
-    """A library installed from a folder or a repository can change under one version, so its files count."""
+    """A library's version and, if it was installed from a folder or repository, a digest of its files."""
     found = list(metadata.distributions(name=module)) or [
         metadata.distribution(name) for name in _providers().get(module, ())
     ]

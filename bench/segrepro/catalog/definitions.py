@@ -296,7 +296,7 @@ class Recipe(Definition):
         return max(self.steps or 1, math.ceil(samples / self.batch_size))
 
     def is_shorter_than(self, whole: "Recipe", images: int) -> bool:
-        """Neither a larger holdout, nor rounding up to whole batches of another size, is a cut."""
+        """Whether this recipe cuts `whole` short. A larger holdout or another batch size is no cut."""
         steps, full = (
             self.total_steps(images),
             whole.model_copy(update={"holdout": self.holdout}).scheduled_steps(images),

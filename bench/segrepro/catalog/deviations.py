@@ -12,7 +12,7 @@ _BOOKKEEPING = {"validations"}
 
 
 def deviations(run: Run, faithful: Run, *, published: bool = True) -> list[str]:
-    """With nothing `published` to depart from, these are just the settings that were changed."""
+    """A run's departures from its paper or, with nothing `published`, its changed settings."""
     found = [*(run.model_deviations if published else ()), *run.deviations]
     changes = partial(_changes, published=published)
     if run.dataset.name != faithful.dataset.name:
@@ -30,7 +30,7 @@ def deviations(run: Run, faithful: Run, *, published: bool = True) -> list[str]:
 
 
 def network_deviations(model: ModelSpec, faithful: ModelSpec, *, published: bool = True) -> list[str]:
-    """Of the model and each of its parts."""
+    """The parameters in which a model and its parts depart from the paper's."""
     found = _changes(model.name, model.parameters, faithful.parameters, published)
     for key, part in model.parts.items():
         found += network_deviations(part, faithful.parts[key], published=published)

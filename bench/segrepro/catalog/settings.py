@@ -67,7 +67,7 @@ class Settings:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], folder: Path | None = None) -> "Settings":
-        """Paths are relative to `folder`, by default the current one."""
+        """Parse keys and values. Paths are relative to `folder`, by default the current one."""
         entries = []
         for key, table in given.items():
             # A table of losses is one sum, which replaces the earlier one.
@@ -119,7 +119,7 @@ class Settings:
         return changed
 
     def over_recipe(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """A new length replaces the old one, in either unit."""
+        """A recipe's fields after these settings. A new length replaces the old one, in either unit."""
         length = {"epochs": None, "steps": None}
         return self.over("recipe", {**fields, **(length if self.only(names("recipe", length)) else {})})
 
@@ -146,7 +146,7 @@ def merged(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
 
 
 def _leaves(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """An empty table is a leaf, so `config={}` clears a table."""
+    """Each value in nested tables, with its path. An empty table is a value, so `config={}` clears."""
     if isinstance(value, Mapping) and value:
         for name, inner in value.items():
             yield from _leaves((*path, name), inner)

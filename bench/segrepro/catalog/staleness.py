@@ -33,7 +33,7 @@ def standing(catalog: Catalog, paper: Paper, binding: Binding) -> Standing:
 
 
 def code_digest(run: Run) -> str:
-    """Of the user's Python files behind every stage. Empty if there are none, or they are not here."""
+    """A digest of the user's Python files behind every stage, or "" if there are none here."""
     every = (code for stage in run.stages() for code in (model_code(stage.model), hook_code(stage.recipe)))
     return "".join(dict.fromkeys(code.sources_digest() for code in every))
 

@@ -115,7 +115,7 @@ class Scored:
 
 
 def _unwarped(labels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Each pixel takes the label that its centre lies in."""
+    """Resize labels back to the image's size, by the nearest pixel centre."""
     for axis, length in enumerate(size):
         if labels.shape[axis] != length:
             centres = 2 * torch.arange(length, device=labels.device) + 1

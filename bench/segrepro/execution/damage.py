@@ -63,7 +63,7 @@ def reopen(store: Store, keys: Iterable[str]) -> None:
 
 
 def remove_abandoned_drafts(folder: Path, *patterns: str) -> None:
-    """Those that a killed process left half written, in the subfolders that `patterns` match."""
+    """Delete the partial files that killed processes left in the subfolders that `patterns` match."""
     for pattern in patterns:
         for draft in folder.glob(f"{pattern}.*{PARTIAL_SUFFIX}"):
             writer = draft.stem.rpartition(".")[2].partition("-")[0]

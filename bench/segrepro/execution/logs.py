@@ -37,7 +37,7 @@ def latest(folder: Path) -> str:
 
 @contextmanager
 def copied_to_log(folder: Path) -> Iterator[None]:
-    """For a job in the user's own process: stderr is both shown and logged."""
+    """Copy stderr to a job's log while still showing it, for a job in the user's own process."""
     with (
         (folder / LOG).open("ab", buffering=0) as log,
         redirect_stderr(cast(IO[str], _Tee(sys.stderr, log))),
@@ -47,7 +47,7 @@ def copied_to_log(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def sent_to_log(folder: Path) -> Iterator[None]:
-    """For a process that nobody watches: all that it writes is logged, even as it crashes."""
+    """Redirect all of a worker's output to a job's log, even as the process crashes."""
     faulthandler.enable()
     streams = {stream: os.dup(stream.fileno()) for stream in (sys.stdout, sys.stderr)}
     with (folder / LOG).open("ab") as log:

@@ -12,14 +12,14 @@ _LIBRARIES = ("segrepro", "torch", "torchvision", "timm", "numpy", "numba", "pil
 
 
 def versions(libraries: Iterable[str] = ()) -> dict[str, str]:
-    """Of Python, of the libraries behind every job, and of those that a model adds."""
+    """The versions of Python, of the libraries behind every job, and of those that a model adds."""
     found = {name: library_version(name).partition(" ")[0] for name in (*_LIBRARIES, *sorted(libraries))}
     return {"python": platform.python_version()} | found
 
 
 @cache
 def commit() -> str | None:
-    """Of the checkout that the package runs from; None for an installed copy."""
+    """The git commit that the package runs from, or None for an installed copy."""
     checkout = Path(__file__).resolve().parents[3]
     if not (checkout / ".git").exists():
         return None

@@ -42,7 +42,7 @@ class Resources:
 
     @classmethod
     def parse(cls, keywords: dict[str, Any]) -> tuple["Resources", dict[str, Any]]:
-        """From keywords named as the command's options are. Also returns the keywords that are left."""
+        """Take the keywords that say where jobs run. Also returns the keywords that are left."""
         rest = dict(keywords)
         chosen = {name: value for key, name in _SLURM_KEYWORDS.items() if (value := rest.pop(key, None))}
         executor = rest.pop("executor", "local")

@@ -33,7 +33,7 @@ _DRAFTS = (f".*{PARTIAL_SUFFIX}", ".tmp*")  # ours, and those of safetensors
 
 
 class DiskFullError(SegreproError):
-    """It stops the whole command, since no other job could keep its work either."""
+    """A full disk. It stops the whole command, since no other job could keep its work either."""
 
 
 @contextmanager

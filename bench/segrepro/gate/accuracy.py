@@ -40,7 +40,7 @@ class Spread:
             self._pools[pool] = math.sqrt(sum(sd**2 * own for sd, own in members.values()) / freedom), freedom
 
     def tolerance(self, old: Entry, seeds: int) -> float | None:
-        """For the mean of `seeds` new trainings. None if the baseline has one seed."""
+        """The fall allowed in the mean of `seeds` new trainings. None if the baseline has one seed."""
         if old.seed_sd is None or old.seeds < 2 or old.value is None:
             return None
         from scipy.special import stdtrit

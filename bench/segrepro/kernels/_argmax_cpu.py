@@ -36,7 +36,7 @@ LEAST_TASK_WORK = 2**17
 
 
 def best_classes(scores: Tensor, size: tuple[int, int], allowed: Tensor | None) -> Tensor:
-    """Each image must allow some class: pruning needs a winner whose scores are finite."""
+    """Upsample scores and take the argmax. Each image must allow a class with finite scores."""
     images, classes, height, width = scores.shape
     down, across = axis(height, size[0]), axis(width, size[1])
     # A block writes whole lanes, and the next block overwrites the excess. The last needs a margin.

@@ -17,7 +17,7 @@ CORRECT, PREDICTED, TRUE = range(3)
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """In percent. With no labelled pixel, a score is NaN."""
+    """Overall and per-class scores in percent. With no labelled pixel, a score is NaN."""
 
     pacc: float
     macc: float

@@ -55,7 +55,7 @@ class ObjectProposalNetwork(nn.Module):
 
 
 def _float32(features: Tensor) -> torch.autocast:
-    """In bfloat16, most of the best proposals would tie on their scores."""
+    """Run the RPN's head in float32: in bfloat16, most of the best proposals would tie."""
     return torch.autocast(features.device.type, enabled=False)
 
 

@@ -33,7 +33,7 @@ def _height_and_width(value: Any) -> Any:
 
 
 def _sizes(value: Any) -> Any:
-    """As everywhere in torch, a tuple of two numbers is one (height, width)."""
+    """Parse image sizes. As in torch, a tuple of two numbers is one (height, width)."""
     is_pair = isinstance(value, tuple) and len(value) == 2 and all(isinstance(side, int) for side in value)
     return [_height_and_width(each) for each in ([value] if is_pair else _listed(value))]
 
@@ -86,7 +86,7 @@ class Conditions(Definition):
         return baseline
 
     def cases(self, auto: str) -> Iterator[Case]:
-        """Each once. `auto` is the precision that the device would choose."""
+        """Every distinct combination of conditions. `auto` is the device's own precision."""
         precisions = [auto if each == "auto" else each for each in self.precision]
         every = product(self.size, self.batch_size, precisions, self.mode)
         return (Case(batch, size, precision, mode) for size, batch, precision, mode in dict.fromkeys(every))

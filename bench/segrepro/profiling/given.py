@@ -46,7 +46,7 @@ def profile_given(
 
 
 def _classes_scored(model: Any, modality: Modality, conditions: Conditions) -> int:
-    """As one small forward pass shows."""
+    """The number of classes that one small forward pass scores."""
     if not isinstance(model, Segmenter) or getattr(model, "oracle", False):
         return getattr(model, "classes", DEFAULT_CLASSES)
     hardware, size = Hardware.choose(conditions.device), min(conditions.size, key=math.prod)

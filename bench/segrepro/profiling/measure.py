@@ -99,7 +99,7 @@ def profile_model(
 
 
 def _own_files(dataset: Dataset, modality: Modality) -> Split | None:
-    """None if the model needs depth that the dataset lacks."""
+    """The dataset's images to time on, or None if the model needs depth that they lack."""
     try:
         split = dataset.split(dataset.report_split, modality)
     except MissingDataError:
@@ -293,7 +293,7 @@ class Measurement:
         return timing
 
     def _trace(self, folder: Path, name: str, iteration: Iteration) -> None:
-        """One further iteration, since tracing slows what it watches."""
+        """Trace one further iteration, apart from the timed ones, since tracing slows it."""
         case = self._case
         parts = self._subject.name, f"b{case.batch_size}", self._size, case.precision, case.mode, name
         with silenced(STDERR):

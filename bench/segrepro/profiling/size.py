@@ -12,7 +12,7 @@ _FLOAT32_BYTES = 4
 
 
 def size_of(model: object) -> Size | None:
-    """None for a model that keeps its weights outside torch. A shared parameter counts once."""
+    """A model's parameter count and size, or None if its weights are outside torch."""
     if not isinstance(model, nn.Module):
         return None
     parameters = sum(parameter.numel() for parameter in model.parameters())

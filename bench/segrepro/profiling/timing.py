@@ -39,7 +39,7 @@ class Stopwatch:
         return self.now()
 
     def wait(self) -> None:
-        """Until every mark so far can be read."""
+        """Wait until every timing event so far can be read."""
 
     def between(self, start: Any, end: Any) -> float:
         return end - start
@@ -88,7 +88,7 @@ class Timing:
         return sum(self.stages[stage]) / sum(self.seconds)
 
     def kept(self, series: list[float]) -> list[float]:
-        """Of `seconds` or a stage: iterations evenly spaced by rank, since work may repeat in cycles."""
+        """The timings to store, evenly spaced by rank, since work may repeat in cycles."""
         ranked = sorted(range(len(self.seconds)), key=self.seconds.__getitem__)
         chosen = sorted(ranked[rank] for rank in evenly_spaced(len(ranked), MOST_SAMPLES))
         return [series[index] for index in chosen if index < len(series)]

@@ -43,7 +43,7 @@ class Workloads:
     hardware: Hardware
 
     def forward(self) -> Iteration:
-        """From uint8 images on the device to scores at the network's own resolution."""
+        """The forward pass: from uint8 images on the device to scores at the network's resolution."""
         model, images, segments = self.model, self._images(), isinstance(self.model, Segmenter)
         present = self._every_class(len(images))
 
@@ -65,7 +65,7 @@ class Workloads:
 
     @contextmanager
     def file_to_mask(self) -> Iterator[Iteration]:
-        """From files to masks in host memory, with the evaluator's readers, checks and upsampling."""
+        """Whole prediction: from files to masks in host memory, as the evaluator does it."""
         split, (height, width) = self.split, self.size
         options = EvaluationOptions(warp=self.size, oracle=self._oracle)
         predictor = Predictor(self.model, self.classes, options, self.hardware)

@@ -73,7 +73,7 @@ class Dataset(Source):
         return self.definition.report_split or next(iter(held_out), "val")
 
     def split(self, name: str, modality: Modality = "rgb", *, images: bool = True) -> Split:
-        """With `images` false only the masks must be on disk, which is enough to score predictions."""
+        """Open a whole split. Without `images`, only its masks must be on disk, as for `score`."""
         key = name, modality, images
         if key not in self._splits:
             if faults := self.reader.faults():

@@ -31,7 +31,7 @@ def about_profile(profile: str, *, reproduces: bool, generated: bool) -> str:
 
 
 def grouped(pairs: Iterable[tuple[str, str]], everyone: str = "") -> list[tuple[str, list[str]]]:
-    """From (who, what) pairs, each set of subjects once, with what is true of just that set.
+    """Group (subject, fact) pairs: each set of subjects once, with the facts of just that set.
 
     The widest sets come first. A set of several that holds every subject is called `everyone`, if given.
     """

@@ -67,7 +67,7 @@ def _masks(items: Iterable[Any], kind: str, rules: IdRules) -> Iterator[np.ndarr
 
 
 def _is_grey_picture(array: np.ndarray) -> bool:
-    """As an image library reads a grey mask: (H, W, 3 or 4), and no batch of masks a few pixels wide."""
+    """Whether an (H, W, 3 or 4) array is one grey mask, and no batch of very narrow masks."""
     shaped = array.dtype == np.uint8 and array.shape[2] in (3, 4) and min(array.shape[:2]) > _TINY_SIDE
     return shaped and bool((array[..., 1:3] == array[..., :1]).all())
 

@@ -105,7 +105,7 @@ class IdRules:
                 raise InputError(f"{value} is too large for an id. Check --void, --map and --shift.")
 
     def options(self) -> dict[str, Any]:
-        """For the protocol."""
+        """The id rules that the protocol records."""
         mapping = {str(source): int(target) for source, target in sorted(self.mapping.items())}
         options = {"map": mapping, "shift": self.shift, "threshold": self.threshold}
         return {name: value for name, value in options.items() if value}
@@ -240,7 +240,7 @@ def evaluate_masks(
 
 
 def loose_protocol(rules: IdRules, average: Average, partial: bool = False) -> Protocol:
-    """For masks that belong to no dataset."""
+    """The protocol of masks that belong to no dataset."""
     return Protocol(
         dataset="",
         split="",

@@ -32,7 +32,7 @@ _AGAIN = "Nothing was imported. Export or copy it again."
 
 
 def shared_files(store: Store, key: str) -> list[Path]:
-    """Those of a job's files that may leave the machine. The record, which marks it as done, is last."""
+    """A job's files that may be exported. The record, which marks it as done, is last."""
     files = [path for path in store.folder(key).iterdir() if _SHARED.fullmatch(f"jobs/{key}/{path.name}")]
     return sorted(files, key=lambda path: (path.name == RECORD, path.name))
 

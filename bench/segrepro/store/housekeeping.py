@@ -25,7 +25,7 @@ class Leftover:
 
 
 def leftovers(store: Store, unreferenced: bool) -> list[Leftover]:
-    """With `unreferenced`, also the jobs that no run needs, finished or not."""
+    """The files that can be deleted. With `unreferenced`, also the jobs that no run needs."""
     # A store may share its folder with the user's own files, and `cache` is a common name.
     caches = [path for path in _inside(store.root / "cache") if path.name in get_args(Cache)]
     found = [(path, "cache, rebuilt when needed") for path in caches]

@@ -63,6 +63,6 @@ def is_busy(store: Store, key: str) -> bool:
 
 @contextmanager
 def store_shared(store: Store) -> Iterator[None]:
-    """Any number of commands may hold this. `runs clean` needs the same lock for itself alone."""
+    """Hold the store's shared lock, which keeps out only `runs clean`."""
     with locked(store.root / "lock", shared=True, notice=f"Waiting for {store.root} to be cleaned."):
         yield

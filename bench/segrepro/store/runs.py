@@ -68,7 +68,7 @@ def alias(name: str, key: str) -> str:
 
 
 def find_runs(store: Store, name: str, profile: str | None = None) -> list[RunResult]:
-    """By name, by a paper's run less its paper or profile, by NAME-seedN, or by a job's key or folder."""
+    """The runs that a name may mean: in full, less its paper or profile, NAME-seedN, or a job's key."""
     runs = stored_runs(store)
     if found := _called(runs, name, profile):
         return found

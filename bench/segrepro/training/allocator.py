@@ -11,7 +11,7 @@ _USUAL = {_MMAP_MAX: 65_536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26}
 
 
 def keep_freed_memory(owner: object) -> None:
-    """For as long as `owner` lives, the process reuses the memory that it frees."""
+    """Make the process reuse the memory that it frees, for as long as `owner` lives."""
     if platform.libc_ver()[0] == "glibc":
         _configure(_KEEPING)
         weakref.finalize(owner, _release)

@@ -49,7 +49,7 @@ def augmentation(recipe: Recipe, classes: int) -> Callable[[Tensor, Tensor, int]
 
 
 class Batches:
-    """With a `shard` of (rank, world), each batch is that rank's part, padded as the whole would be.
+    """A run's augmented batches. With a `shard` of (rank, world), that rank's part of each.
 
     `features` are the caches of the plain view and, if the recipe flips, of the flipped view.
     """

@@ -23,7 +23,7 @@ class _Sample(NamedTuple):
 
 
 class Decoded:
-    """Each pixel is `depth` bytes: its channels, its label less VOID, then its instance if asked for.
+    """A decoded split on disk. Each pixel is `depth` bytes: channels, label less VOID, any instance.
 
     Rows are read with plain reads and not mapped, so memory use does not grow with the dataset.
     """
@@ -60,7 +60,7 @@ class Decoded:
         return self._boxes[self._box_starts[image] : self._box_starts[image + 1]]
 
     def _load(self) -> bool:
-        """False if the cache is absent, or was cut short."""
+        """Open the cache. False if it is absent, or was cut short."""
         try:
             with np.load(self._index) as index:
                 self.sizes: np.ndarray = index["sizes"]

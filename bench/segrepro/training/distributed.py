@@ -30,7 +30,7 @@ _PATIENCE = timedelta(days=30)  # rank 0 may be decoding a dataset, or waiting f
 
 @dataclass
 class Ranks:
-    """By default one process, for which nothing here does anything."""
+    """The processes that share a job. By default there is one, and nothing is communicated."""
 
     rank: int = 0
     world: int = 1
@@ -62,7 +62,7 @@ class Ranks:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If this raises on one rank, it raises on all."""
+        """A block in which an error on one rank is raised on all."""
         self._stopped = False
         try:
             yield

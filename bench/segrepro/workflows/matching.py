@@ -101,7 +101,7 @@ def _record(run: RunResult) -> JobRecord:
 
 
 def _rank(request: Request, model: str, run: RunResult, exact: set[str]) -> int | None:
-    """None for a run of another definition or profile."""
+    """How closely a run fits the definition, or None if it is of another one or another profile."""
     if run.key in exact:
         return _EXACT
     record, definition = _record(run), request.catalog.model(model)

@@ -37,7 +37,7 @@ class Model:
 
     @property
     def key(self) -> str | None:
-        """Of the train job, for a run in the store."""
+        """The key of its train job, for a run in the store."""
         return self.run.key if self.run else None
 
     def by_seed(self) -> list["Model"]:
@@ -48,14 +48,14 @@ class Model:
         )
 
     def first_seed(self) -> "Model":
-        """For commands that use one set of weights."""
+        """The first seed's model, with a notice if there are others."""
         first, *others = self.by_seed()
         if others and first.run:
             say(f"Of {1 + len(others)} seeds, using {first.run.name}. Name another to use it instead.")
         return first
 
     def known_classes(self) -> tuple[str, ...]:
-        """Those that it is known to predict before it is built."""
+        """The class names that the model is known to predict, before it is built."""
         stored = self.spec.weights and read_metadata(self.spec.weights)
         known = self.classes or self.spec.parameters.get("class_names") or (stored or {}).get("classes", ())
         if not known and self.spec.adapter.startswith(f"{transformers.__name__}:"):
@@ -84,7 +84,7 @@ def resolve_model(
     dataset: DatasetDefinition | None = None,
     accepted: Names = EVALUATION | PRECISION,
 ) -> Model:
-    """Never random weights: a model that needs training means its run on `dataset`.
+    """The model that a name means. One that needs training means its run on `dataset`.
 
     `accepted` are the settings that the caller will use. Others may only set the parameters of a model
     that is ready as it is, or say which of a model's runs is meant.
@@ -142,7 +142,7 @@ def untrained(request: Request, name: str) -> Model:
 
 
 def from_run(request: Request, run: RunResult, definition: ModelSpec | None = None) -> Model:
-    """`definition` is today's form of the model, where the user named that."""
+    """A run's trained model. `definition` is today's form of it, where the user named that."""
     if not run.weights:
         raise InputError(f"The run {run.name} trained nothing. Name its model instead.")
     if not all(run.store.state(key) == "done" for key in run.binding.weights):

@@ -112,7 +112,7 @@ def _folder(request: Request, out: Location | None, variants: Sequence[Binding])
 
 
 def _anything_can_run(plan: Plan, targets: Sequence[Target]) -> bool:
-    """Sizes need no data, but count only when every table asked for has some."""
+    """Whether any job can run. Sizes need no data, but count only if every table has some."""
     exhibits = [target.paper.exhibits()[name] for target in targets for name in target.exhibits]
     all_sized = all(any(need.scorer == "size" for need in needs) for needs in exhibits)
     return all_sized or any(binding.evaluations for binding in plan.bindings)

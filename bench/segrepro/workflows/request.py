@@ -49,7 +49,7 @@ class Request:
         settings: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> "Request":
-        """Further keywords say where jobs run, as `Resources.parse` takes them, or else are settings."""
+        """Build a request. Further keywords go to `Resources.parse`, and the rest are settings."""
         if profile not in (None, *get_args(Profile)):
             raise unknown_name("profile", str(profile), get_args(Profile))
         if data is not None and not Path(data).is_dir():
@@ -98,7 +98,7 @@ class Request:
         return Planner(self.store, self.data, self.allow_partial, self.fresh)
 
     def hardware(self) -> "Hardware":
-        """For work that is no job. It imports torch."""
+        """The device and precision for work that is no job. This imports torch."""
         from segrepro.hardware import Hardware
 
         return Hardware.choose(self.resources.device, self.settings.run_options().precision)
@@ -107,7 +107,7 @@ class Request:
         return Resolver(self.catalog, paper, self.profile, self.settings)
 
     def dataset(self, name: Location) -> DatasetDefinition:
-        """In the demo profile, a published dataset's generated stand-in."""
+        """A dataset's definition or, in the demo profile, its generated stand-in's."""
         return self.resolver().dataset(fspath(name))
 
 

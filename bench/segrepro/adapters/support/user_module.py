@@ -50,7 +50,7 @@ def as_adapter(model: Any, classes: int, settings: Settings, accepted: Names) ->
 
 @contextmanager
 def borrowed(model: object) -> Iterator[None]:
-    """Each parameter, gradient and buffer gets its memory back, and so its device and layout."""
+    """Restore a module's parameters, gradients and buffers afterwards, with their device and layout."""
     layers = list(model.modules()) if isinstance(model, nn.Module) else []
     parameters = {p: (p.data, p.grad) for layer in layers for p in layer.parameters(recurse=False)}
     buffers = [(layer, list(layer.named_buffers(recurse=False, remove_duplicate=False))) for layer in layers]

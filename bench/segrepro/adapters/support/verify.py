@@ -57,7 +57,7 @@ class _Skip(Exception):
 
 
 def verify(model: Any, spec: ModelSpec, classes: int, hardware: Hardware) -> Iterator[Check]:
-    """Each check as it finishes. `model` was built from `spec`, and is trained a little on the way."""
+    """Yield each contract check as it finishes. `model`, built from `spec`, is trained a little."""
     trial = _Trial(hardware.place(model), spec, classes, hardware)
     # Training comes early because a head that starts at zero would pass the comparisons with any fault.
     checks: dict[str, Callable[[], None]] = {

@@ -69,7 +69,7 @@ def images_trained_on(path: Path) -> frozenset[str]:
 
 
 def stored_spec(model: object, spec: ModelSpec) -> ModelSpec:
-    """With the adapter's `resolved` parameters, which stand in for the files that it was built from."""
+    """The definition to store: the adapter's `resolved` parameters replace the files behind them."""
     parts = {key: stored_spec(getattr(model, key, None), part) for key, part in spec.parts.items()}
     parameters = spec.parameters | getattr(model, "resolved", {})
     return spec.model_copy(update={"parameters": parameters, "parts": parts, "weights": None})

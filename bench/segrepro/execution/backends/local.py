@@ -46,7 +46,7 @@ def run_on_workers(schedule: Schedule, resources: Resources, devices: list[str])
 
 
 class _Worker:
-    """Its process starts with its first job, and again after it has died."""
+    """A worker process, started for its first job and again after it has died."""
 
     def __init__(self, store: Store, resources: Resources, threads: int) -> None:
         self.resources = resources
@@ -117,7 +117,7 @@ class _Worker:
 
 
 def _stop(workers: list[_Worker]) -> None:
-    """Those in the middle of a job get time for a checkpoint."""
+    """Stop the workers, giving those in the middle of a job time to write a checkpoint."""
     deadline = time.monotonic() + _CHECKPOINT_SECONDS
     working = [worker.process for worker in workers if worker.job and worker.process]
     try:

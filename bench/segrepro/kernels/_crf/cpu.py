@@ -165,7 +165,7 @@ def _splat(target: Links, corners: int, block: int, pixel: int, belief: Any) -> 
 
 @subroutine
 def _softmax(tile: np.ndarray, count: int, scale: np.ndarray) -> None:
-    """In place, but for a factor that is left in `scale`."""
+    """Take the softmax in place, up to a factor that is left in `scale`."""
     for at in range(count):
         top = load(tile, (0, at, 0))
         for block in range(1, len(tile)):

@@ -27,6 +27,6 @@ class Labelme(Folder):
         return np.where(instances == 255, 0, instances)
 
     def _pictures(self, name: str) -> Path:
-        """Before labelme 5.4 the plain name held .npy files, and the PNGs had a folder of their own."""
+        """The folder of PNG masks, which before labelme 5.4 was not the one with the plain name."""
         older = self.root / f"{name}PNG"
         return older if older.is_dir() else self.root / name

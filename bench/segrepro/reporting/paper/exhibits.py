@@ -88,7 +88,7 @@ def methods(exhibit: Exhibit) -> list[Node]:
 
 
 def departures(runs: Sequence[tuple[str, RunResult]], reproduces: bool) -> list[Node]:
-    """Of runs, each with the name to call it by."""
+    """The section that lists how runs, each given with its label, depart from the paper."""
     departed = grouped(((name, each) for name, run in runs for each in ("", *run.deviations)), "Every run")
     if departed and reproduces:
         departed.append(("", [_ASSUMED]))

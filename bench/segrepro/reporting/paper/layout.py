@@ -39,7 +39,7 @@ class Layout:
 
     @property
     def short_name(self) -> str:
-        """As published.csv and results.csv spell it: `T6`, `Fig2`, `S5.5`."""
+        """The exhibit's name in published.csv and results.csv: `T6`, `Fig2`, `S5.5`."""
         return _PREFIXES[self.table.noun] + self.name.removeprefix(self.table.noun)
 
     @property

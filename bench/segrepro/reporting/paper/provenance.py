@@ -23,7 +23,7 @@ class Provenance:
         self._datasets: dict[str, DatasetDefinition] = {}
 
     def describe(self, runs: Sequence[RunResult]) -> list[Node]:
-        """Of finished runs."""
+        """The table of finished runs, with their hardware, commands and data."""
         if not runs:
             return []
         header = ["Run", "Evaluation job", "Data fingerprint", "Seeds", "Steps", "Training", "Evaluation"]
@@ -56,7 +56,7 @@ class Provenance:
 
 
 def total_seconds(runs: Sequence[RunResult]) -> float:
-    """Of their training and evaluation jobs, each counted once."""
+    """The time of these runs' training and evaluation jobs, each counted once."""
     return sum({record.key: record.wall_seconds for run in runs for record in run.jobs}.values())
 
 

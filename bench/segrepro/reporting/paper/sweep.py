@@ -48,11 +48,11 @@ class Sweep:
         return float(recalls[-1]) if crossing is None else crossing
 
     def miou_at_recall(self, recall: float) -> float | None:
-        """With no false classes. None if the sweep stops short of that recall."""
+        """The mIU at a label recall, with no false classes. None if the sweep stops short of it."""
         return _first_fall_to(recall, self.recall[:, 0], self.miou[:, 0])
 
     def miou_at_precision(self, precision: float) -> float | None:
-        """With every true class. None if the sweep stops short of that precision."""
+        """The mIU at a label precision, with every true class. None if the sweep stops short of it."""
         return _first_fall_to(precision, self.precision[0], self.miou[0])
 
 

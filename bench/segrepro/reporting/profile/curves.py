@@ -68,7 +68,7 @@ class Family:
         return " + ".join(sorted({stage.record.device for seed in self.seeds for stage in seed.stages}))
 
     def summary(self, target: float | None) -> dict[str, Any]:
-        """It has a mean only if every seed converged: leaving out the others would flatter it."""
+        """The run's convergence. It has a mean only if every seed converged, or it would flatter."""
         target = target or self.shared_score
         reached = [seed.convergence(target) for seed in self.seeds]
         costs = [asdict(each.cost) if each.cost else dict.fromkeys(asdict(each.after)) for each in reached]
@@ -104,7 +104,7 @@ class Family:
 
 
 def families(store: Store, names: Sequence[str], profile: str | None = None) -> list[Family]:
-    """Of the named runs or, with no names, of every run that has held-out scores."""
+    """The curves of the named runs or, with no names, of every run that has held-out scores."""
     if names:
         runs = [find_run(store, name, profile) for name in dict.fromkeys(names)]
         for run in (run for run in runs if not _family(run)):

@@ -54,7 +54,7 @@ Node = Banner | Heading | Paragraph | Table | Picture | Notes | Fold
 
 
 def notes(title: str, groups: Sequence[tuple[str, Sequence[str]]], code: bool = False) -> list[Node]:
-    """Nothing, if there are no points."""
+    """A titled list of points, or nothing if there are none."""
     kept = [group for group in groups if group[1]]
     return [Notes(title, kept, code)] if kept else []
 

@@ -37,7 +37,7 @@ class ReportFolder:
         return path.read_bytes() if path.is_file() else None
 
     def write(self, name: str, content: str | bytes | None, *, private: bool = False) -> None:
-        """None removes what an earlier report left. A private file holds dataset content: git skips it."""
+        """Write a report's file, or remove it for None. git skips a private one, of dataset content."""
         self._files[name] = content
         if private and content is not None:
             self._outputs.private.add(name)

@@ -14,7 +14,7 @@ _SMALLEST_WRITTEN = 5
 
 @styled
 def draw_confusion(confusion: np.ndarray, true: np.ndarray, names: Sequence[str]) -> bytes:
-    """Each row is a share of that class's `true` pixels, so one that was predicted void sums to less."""
+    """Draw the confusion matrix, each row as shares of its class's `true` pixels."""
     pixels = true + confusion.sum(axis=0)
     drawn = np.sort(np.argsort(-pixels, kind="stable")[: min(MOST_DRAWN, np.count_nonzero(pixels))])
     if not len(drawn):
