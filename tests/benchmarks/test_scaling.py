@@ -85,6 +85,12 @@ def _(folder, n):
     return lambda: [segrepro.load(path).class_names for _ in range(n)]
 
 
+@case("export", 1, "files")
+def _(folder, n):
+    path = weights(folder)
+    return lambda: [command("export", path, "--to", folder / f"{index}.safetensors") for index in range(n)]
+
+
 @case("compare", 500, "images")
 def _(folder, n):
     protocol = Protocol(dataset="d", split="val", average="union", images=n, classes=150)

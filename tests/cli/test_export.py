@@ -108,6 +108,14 @@ def test_segrepro_scores_its_own_onnx_file_as_the_model():
     assert 0 < graph["miou"] == model["miou"]
 
 
+def test_a_loaded_network_scores_as_its_definition():
+    pets = make_folder(Path("pets"))
+    expected = run_json("evaluate", own("super().forward(x).flip(1)"), "--dataset", pets)["miou"]
+    network = segrepro.load("mine.toml")
+    assert torch.equal(network.predict(photo()).scores["main"], network.adapter.scores(photo()))
+    assert segrepro.evaluate(network, pets).miou == pytest.approx(expected)
+
+
 def test_a_state_dict_has_its_librarys_names():
     smp = pytest.importorskip("segmentation_models_pytorch")
     theirs = smp.Unet("tu-test_resnet", encoder_weights=None, classes=2)

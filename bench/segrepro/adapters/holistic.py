@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Literal
 
-import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -12,7 +11,7 @@ from segrepro.adapters.base import TorchAdapter, pixel_loss
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.resize import warp, warp_labels
 from segrepro.errors import InputError
-from segrepro.networks.grids import cell_count
+from segrepro.networks.grids import at_least, cell_count
 from segrepro.networks.holistic import (
     certain_logits,
     classes_in_cells,
@@ -70,9 +69,7 @@ class Plus(TorchAdapter):
 
     def _zoomed_size(self, images: Tensor) -> tuple[int, int]:
         sides = images.shape[-2:]
-        height, width = (
-            sides if self.zoom == 1 else (torch.sym_max(1, round(side * self.zoom)) for side in sides)
-        )
+        height, width = sides if self.zoom == 1 else (at_least(1, round(side * self.zoom)) for side in sides)
         return height, width
 
 

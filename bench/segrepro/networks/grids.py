@@ -7,6 +7,7 @@ An exported graph must serve every size, so there each function takes its genera
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -17,13 +18,18 @@ SMALLEST_SIDE = 64
 """Leaves 2×2 cells at stride 32: batch normalisation cannot train on one value."""
 
 
+def at_least(least: int, side: int) -> int:
+    """`max`, which an exported graph works out for each input."""
+    return cast(int, torch.sym_max(least, side))
+
+
 def cell_count(pixels: int, stride: int) -> int:
     return (pixels + stride - 1) // stride
 
 
 def pad_small(images: Tensor) -> Tensor:
     """Extend a tiny normalised image, below and to the right, with the mean colour."""
-    below, right = (torch.sym_max(0, SMALLEST_SIDE - side) for side in images.shape[-2:])
+    below, right = (at_least(SMALLEST_SIDE, side) - side for side in images.shape[-2:])
     return F.pad(images, (0, right, 0, below)) if is_exporting() or below or right else images
 
 

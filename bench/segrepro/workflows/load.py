@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.errors import InputError
-from segrepro.protocols import Segmenter
+from segrepro.protocols import Prediction, Segmenter
 from segrepro.workflows.models import Model, ModelOrRun, resolve_model
 from segrepro.workflows.request import Request
 
@@ -26,9 +26,13 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.logits(255 * images)
 
+    def predict(self, images: Tensor) -> Prediction:
+        """So that `evaluate` takes this as an adapter, which normalises its own input."""
+        return self.adapter.predict(images)
+
     def logits(self, pixels: Tensor) -> Tensor:
         """For pixels from 0 to 255. On uint8, their argmax is the mask that `predict` writes."""
-        scores = next(iter(self.adapter.predict(pixels).scores.values()))
+        scores = next(iter(self.predict(pixels).scores.values()))
         return F.interpolate(scores, pixels.shape[2:], mode="bilinear", align_corners=False)
 
 

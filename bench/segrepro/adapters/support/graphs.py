@@ -27,7 +27,7 @@ def trace(network: nn.Module, example: Tensor, *, any_size: bool) -> ExportedPro
         _quiet(),
         torch.no_grad(),
         # Otherwise the graph would assume that no side, of the batch or of any map, is ever 1.
-        symbolic_shapes.patch(backed_size_oblivious=True),
+        symbolic_shapes.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         # These choose kernels by size, and each choice would become a condition on the input.
         torch.backends.mkldnn.flags(enabled=False),
         torch.backends.nnpack.flags(enabled=False),

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segrepro.hardware import upload
+from segrepro.networks.grids import at_least
 
 _FRACTION_BITS = 22
 
@@ -52,13 +53,11 @@ def warp_in_integers(images: Tensor, size: tuple[int, int]) -> Tensor:
 
 def _filter(before: int, after: int, device: torch.device | str = "cpu") -> Tensor:
     """(2, taps, after) int32: the source pixel and the fixed-point weight of each tap of each new pixel."""
-    scale = before / after
-    reach, centres = (
-        torch.sym_max(scale, 1.0),
-        scale * (torch.arange(after, dtype=torch.float64, device=device) + 0.5),
-    )
+    longer = at_least(before, after)
+    reach = longer / after
+    centres = before / after * (torch.arange(after, dtype=torch.float64, device=device) + 0.5)
     first, end = ((centres + side * reach + 0.5).clamp(0, before).floor() for side in (-1, 1))
-    taps = (2 * torch.sym_max(before, after) + after - 1) // after
+    taps = (2 * longer + after - 1) // after
     sources = first + torch.arange(taps, device=device)[:, None]
     weights = (1 - ((sources - centres + 0.5) * (1 / reach)).abs()).clamp(min=0) * (sources < end)
     weights = weights / weights.cumsum(0)[-1]  # added in order, as the CPU does

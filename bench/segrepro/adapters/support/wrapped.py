@@ -15,7 +15,7 @@ from segrepro.adapters.support.channels import luminance, takes_grey
 from segrepro.adapters.support.outputs import refuse_margin
 from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
-from segrepro.networks.grids import cell_count, first_cells
+from segrepro.networks.grids import at_least, cell_count, first_cells
 from segrepro.protocols import Batch, Prediction
 
 Means = Annotated[tuple[float, ...], Field(min_length=1)]
@@ -106,7 +106,7 @@ class Fitted(TorchAdapter):
         return found
 
     def _padded(self, side: int) -> int:
-        return cell_count(torch.sym_max(side, self.min_side), self.size_multiple) * self.size_multiple
+        return cell_count(at_least(self.min_side, side), self.size_multiple) * self.size_multiple
 
     def _as_class_logits(self, scores: Tensor) -> Tensor:
         if scores.ndim != 4 or not scores.is_floating_point():

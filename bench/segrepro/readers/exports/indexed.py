@@ -54,7 +54,8 @@ class Indexed(Folder):
 
     def index_files(self, *, shards: bool = False) -> dict[str, list[Path]]:
         """Each split's files, by the split in their names. Only `shards`, in one folder, may be several."""
-        chosen, by_split = self.options.files, defaultdict(list)
+        chosen = self.options.files
+        by_split: dict[str, list[Path]] = defaultdict(list)
         if isinstance(chosen, dict):
             by_split.update({split: self._matching(pattern) for split, pattern in chosen.items()})
         else:

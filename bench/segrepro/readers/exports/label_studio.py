@@ -121,7 +121,7 @@ class LabelStudio(Drawn):
             if len(labels) != 1:
                 raise InputError(f"{where} has a region with {len(labels)} labels. Give each region one.")
             size = int(result["original_height"]), int(result["original_width"])
-            regions.append(_Region(where, tool, *distinct(labels, where), size, result["value"]))
+            regions.append(_Region(where, tool, distinct(labels, where)[0], size, result["value"]))
         return regions
 
 
