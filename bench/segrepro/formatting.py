@@ -24,6 +24,13 @@ def significant(value: float | None, digits: int = 3) -> str:
     return f"{value:.{max(0, digits - 1 - exponent)}f}"
 
 
+def abbreviated(count: float) -> str:
+    """32.5 M for 32,520,000."""
+    rounded = float(f"{count:.3g}")
+    unit, size = next((each for each in (("B", 1e9), ("M", 1e6), ("k", 1e3)) if rounded >= each[1]), ("", 1))
+    return f"{count / size:.1f} {unit}" if unit else f"{count:.0f}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -22,6 +22,10 @@ class Text:
     mark: Mark = ""
     link: str = ""
     """The path of a report's exhibit, without a suffix."""
+    latex: str = ""
+    """The user's own LaTeX, in place of `text`."""
+    upright: bool = False
+    """LaTeX turns it to run upwards, as the heading of a narrow column."""
 
     def __str__(self) -> str:
         return self.text
@@ -80,7 +84,8 @@ class Table:
         """A `tabular` with booktabs' rules."""
 
         def show(cell: Text) -> str:
-            text = escape_latex(re.sub(r"^-(?=\d)", "−", cell.text))
+            text = cell.latex or escape_latex(re.sub(r"^-(?=\d)", "−", cell.text))
+            text = rf"\rotatebox{{90}}{{{text}}}" if cell.upright else text
             return {"": text, "best": rf"\textbf{{{text}}}", "second": rf"\underline{{{text}}}"}[cell.mark]
 
         # tabulate's booktabs format would escape the cells again.

@@ -35,7 +35,7 @@ def test_names_in_any_script_compile(tmp_path):
         "".join(map(chr, block[start : start + 40])) for block in blocks for start in range(0, len(block), 40)
     ]
     table = Table(["Класс", "IoU"], [[name, -1.5] for name in NAMES + every], labels=1)
-    compile_latex(tmp_path, latex("標題", "", [table], NAMES, comments=NAMES))
+    compile_latex(tmp_path, latex("標題", "tab:a", [table], NAMES, comments=NAMES))
 
 
 def test_latex_keeps_each_name_beside_the_form_that_pdflatex_can_set():

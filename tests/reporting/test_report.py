@@ -266,7 +266,7 @@ def test_awkward_names_stay_text(awkward):
     assert "'=1+1" in [cell["column"] for cell in read_csv(awkward.out / "results.csv")]
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.latex
 def test_latex_compiles_alone_and_as_input(awkward):
     folder = awkward.out / "mine"
     (folder / "paper.tex").write_text(

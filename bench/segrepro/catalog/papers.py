@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from segrepro.catalog.definitions import Definition, ModelDefinition, Recipe, RunDefinition
+from segrepro.catalog.definitions import Definition, ModelDefinition, Recipe, RunDefinition, Size
 from segrepro.errors import unknown_name
 
 MEASURES = {
@@ -18,6 +18,8 @@ MEASURES = {
     "mIoU": "miou",
     "fwIU": "fwiou",
     "fwIoU": "fwiou",
+    "mDice": "mdice",
+    "HD95": "hd95",
     "mIU_all_classes": "miou_all",
     "mIU_common_classes": "miou_common",
     "boundary_mIU": "boundary",
@@ -26,15 +28,22 @@ MEASURES = {
     "break_even_recall": "break_even",
     "model_size_mib": "size_mib",
     "parameters": "parameters",
+    "gflops": "gflops",
+    "latency_ms": "latency_ms",
+    "images_per_second": "images_per_second",
     "convergence_hours": "convergence",
     "hours_to_shared_score": "shared_convergence",
 }
 """The names that a column may have, in any case, and what each one measures."""
 SIZE_MEASURES = ("size_mib", "parameters")
+SPEED_MEASURES = ("gflops", "latency_ms", "images_per_second")
 SWEEP_MEASURES = ("break_even", "at_recall", "at_precision")
 TARGET_MEASURES = ("steps", "gflop", "hours")
 """The cost of training to a held-out score that the column's name fixes."""
 TIME_MEASURES = (*TARGET_MEASURES, "convergence", "shared_convergence")
+LOWER_IS_BETTER = (*SIZE_MEASURES, *TIME_MEASURES, "gflops", "latency_ms", "hd95")
+CLASS_COLUMNS = ("IoU", "Dice", "precision", "accuracy", "HD95")
+"""What `per_class` may show."""
 
 CLAIMS = "claims"
 """The target that runs all that a paper's verdicts need."""
@@ -59,7 +68,7 @@ class Need:
     """What `--rows` matches."""
     run: str
     scorer: str = "plain"
-    """One of the evaluator's scorers (see `store.results.Evaluation`), or `size`, which needs no data."""
+    """One of the scorers of `store.results.Evaluation`; `speed`; or `size`, which needs no data."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,8 @@ class Measure:
         """The scorer that has to run for this measure."""
         if self.kind in SIZE_MEASURES:
             return "size"
+        if self.kind in SPEED_MEASURES:
+            return "speed"
         return "sweep" if self.kind in SWEEP_MEASURES else of_the_row
 
 
@@ -97,6 +108,13 @@ def _known_scorer(name: str) -> str:
     return name
 
 
+def _known_class_column(name: bool | str) -> bool | str:
+    spellings = {known.casefold(): known for known in CLASS_COLUMNS}
+    if isinstance(name, str) and name.casefold() not in spellings:
+        raise _unknown("score of a class", name, CLASS_COLUMNS)
+    return spellings[name.casefold()] if isinstance(name, str) else name
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -108,6 +126,8 @@ ExhibitKey = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 
 class Row(Definition):
     label: Annotated[str, Field(min_length=1)]
+    latex: str = ""
+    """The label in LaTeX, which is written as it is."""
     run: str | None = None
     """A row with no run is a quotation."""
     scorer: Scorer = "plain"
@@ -132,8 +152,10 @@ class Table(Definition):
     columns: Texts = ("pAcc", "mAcc", "mIU", "fwIU")
     quoted_columns: Texts = ()
     """Those of the columns that are never measured."""
-    per_class: bool = False
-    """Put each class's IoU before the columns."""
+    per_class: Annotated[bool | str, AfterValidator(_known_class_column)] = False
+    """Put each class's IoU, or another of CLASS_COLUMNS, before the columns."""
+    latex_label: Annotated[str, Field(pattern=r"^[A-Za-z0-9:._-]*$")] = ""
+    """For \\ref. Defaults to tab:PAPER-KEY."""
     beside: Annotated[str, Field(pattern=r"^.+:[\w.-]+$")] | None = None
     """Another paper's table, as `holistic:table6`, whose rows and columns come first."""
     notes: Texts = ()
@@ -153,6 +175,13 @@ class Table(Definition):
                 if column not in self.columns:
                     raise _unknown("column", column, self.columns)
         return self
+
+    @property
+    def class_score(self) -> str:
+        return self.per_class if isinstance(self.per_class, str) else CLASS_COLUMNS[0]
+
+    def shows_hd95(self, row: Row) -> bool:
+        return self.per_class == "HD95" or "hd95" in {*map(str.casefold, row.columns or self.columns)}
 
     def scorers(self, row: Row) -> list[str]:
         measured = [column for column in row.columns or self.columns if column not in self.quoted_columns]
@@ -260,6 +289,8 @@ class Claim(Definition):
         if bool(self.untested) == bool(self.higher and self.lower):
             raise ValueError("give both higher and lower, or say in untested why no run can test it")
         for higher, lower, metric in self.comparisons():
+            if {higher.measure(metric).kind, lower.measure(metric).kind} & {*SPEED_MEASURES, "hd95"}:
+                raise ValueError("HD95 and speed have no interval to judge by: show them in a table instead")
             if None not in (higher.quoted(metric), lower.quoted(metric)):
                 raise ValueError("one side of each comparison must be a run")
         for name in set(self.unequal) - {*_BUDGETS, *Recipe.model_fields}:
@@ -275,6 +306,14 @@ class Claim(Definition):
 
 def toml_files(source: Path) -> list[Path]:
     return [source] if source.is_file() else sorted(source.glob("[!.]*.toml"))
+
+
+class Timing(Definition):
+    """How the runs are timed for the columns of SPEED_MEASURES."""
+
+    size: Size | None = None
+    """Defaults to that of the scored split's median image."""
+    batch_size: PositiveInt = 1
 
 
 class Paper(Definition):
@@ -297,6 +336,17 @@ class Paper(Definition):
     claims: tuple[Claim, ...] = ()
     errata: Texts = ()
     """Those that concern no one table."""
+    timing: Timing = Timing()
+
+    @model_validator(mode="after")
+    def _measuring_hd95(self) -> Self:
+        """A table's column is reason enough to measure it."""
+        shown = (
+            row.run for _, table in self.contents().values() for row in table.rows if table.shows_hd95(row)
+        )
+        for name in self.runs.keys() & shown:
+            self.runs[name] = self.runs[name].model_copy(update={"set": {"hd95": True} | self.runs[name].set})
+        return self
 
     @model_validator(mode="after")
     def _with_doubled_runs(self) -> Self:

@@ -56,6 +56,11 @@ class Schedule:
         for key, job in list(self.waiting.items()):
             if any(need in self.waiting or need in self.running for need in job.needs):
                 continue
+            # A timing waits for an idle machine.
+            if job.kind == "speed" and (
+                self.running or any(each.kind != "speed" for each in self.waiting.values())
+            ):
+                continue
             if self.store.state(key) == "done":
                 del self.waiting[key]
             elif is_busy(self.store, key):

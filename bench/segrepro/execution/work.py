@@ -21,6 +21,7 @@ from segrepro.adapters.support.weights import (
 )
 from segrepro.catalog.advice import SMALLER_MODEL
 from segrepro.catalog.identity import paths_of
+from segrepro.catalog.papers import Timing
 from segrepro.errors import InputError
 from segrepro.evaluation.evaluator import evaluate_shard
 from segrepro.evaluation.leakage import refuse_training_images
@@ -76,6 +77,7 @@ class Work:
             "propose": self._propose,
             "evaluate": self._evaluate,
             "size": self._size,
+            "speed": self._speed,
         }
         with advising(self.hardware, "this job", SMALLER_MODEL), self.hardware.occupied():
             try:
@@ -206,6 +208,15 @@ class Work:
         if size is None:
             raise InputError(f'Model "{self.job.model.name}" runs outside torch, so it has no size to count.')
         return size.model_dump()
+
+    def _speed(self) -> dict[str, Any]:
+        from segrepro.profiling.table_speed import forward_speed
+
+        assert self.job.data is not None
+        timing, dataset = Timing(**self.job.identity["timing"]), self.job.data.source.open(self.store)
+        return forward_speed(
+            self._trained(), self.job.model.name, dataset, self._split(), timing, self.hardware
+        )
 
     def _split(self) -> Split:
         assert self.job.data is not None

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from segrepro.catalog.papers import SIZE_MEASURES, TIME_MEASURES, Measure
+from segrepro.catalog.papers import LOWER_IS_BETTER, SIZE_MEASURES, TIME_MEASURES, Measure
 from segrepro.errors import InputError
 from segrepro.files import read_text
-from segrepro.gate.entries import NOT_REACHED, Entry
+from segrepro.gate.entries import NOT_REACHED, Entry, Kind
 from segrepro.gate.records import CellRecord, ProfileRecord, ScoresRecord
 from segrepro.metrics.scores import METRICS
 from segrepro.profiling.rows import OK, quick
@@ -22,6 +22,11 @@ from segrepro.store.results import Record
 
 _CELL_HEADINGS = ("paper", "table", "dataset", "row", "column", "measured", "status")
 _PROFILE_HEADINGS = ("model", "parameters", "size_mib")
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys((*SIZE_MEASURES, "gflops"), "size"),
+    **dict.fromkeys(TIME_MEASURES, "convergence"),
+    **dict.fromkeys(("latency_ms", "images_per_second"), "speed"),
+}
 _COPIED = {"device", "arithmetic", "run", "weights", "seeds", "seed_sd", "seed_values"}
 _SPEEDS = {
     "latency_ms": "forward",
@@ -138,11 +143,11 @@ def _cell(cell: CellRecord) -> Entry:
     return Entry(
         (cell.paper, cell.table, cell.dataset, cell.row),
         cell.column,
-        "size" if measure in SIZE_MEASURES else "convergence" if measure in TIME_MEASURES else "score",
+        _KINDS.get(measure, "score"),
         float(value) if claims_a_value and isinstance(value, Decimal) else None,
         gap,
         broken=cell.status == "failed" or (claims_a_value and value is None),
-        lower_is_better=measure in (*TIME_MEASURES, "break_even"),
+        lower_is_better=measure in (*LOWER_IS_BETTER, "break_even") or "HD95 by class" in cell.protocol,
         point=0.01 if measure == "break_even" else 1.0,
         protocol="; ".join(filter(None, conditions)),
         **cell.model_dump(include=_COPIED),

@@ -4,7 +4,7 @@ Counts are (images, 3, C), or (seeds, images, 3, C) for the mean over seeds. The
 the number of images, so two evaluations of one split are paired, and an interval is the same on every run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from segrepro.errors import NotComparableError
 from segrepro.metrics.counts import Counts, SparseCounts
-from segrepro.metrics.scores import METRICS, by_seed, class_iou, measure
+from segrepro.metrics.scores import CLASS_SCORES, METRICS, by_seed, class_iou, measure
 from segrepro.protocols import Average
 
 RESAMPLES = 1000
@@ -39,15 +39,21 @@ def paired_difference(
     return difference, low, high
 
 
-def all_intervals(counts: Counts, average: Average) -> np.ndarray:
-    """(4 + C, 3): the value, low and high of each of METRICS, then of each class's IoU."""
-    return _bounds(_every_metric(counts, average))
+def all_intervals(
+    counts: Counts, average: Average, metrics: Iterable[str] = METRICS, by_class: str = "iou"
+) -> np.ndarray:
+    """(metrics + C, 3): the value, low and high of each of `metrics`, then of each class's score."""
+    return _bounds(_every_metric(counts, average, metrics, by_class))
 
 
-def all_differences(counts_a: Counts, counts_b: Counts, average: Average, ratio: float = 1) -> np.ndarray:
+def all_differences(
+    counts_a: Counts, counts_b: Counts, average: Average, ratio: float = 1, metrics: Iterable[str] = METRICS
+) -> np.ndarray:
     """`all_intervals` of a − ratio × b."""
     _check_paired(counts_a, counts_b)
-    return _bounds(_every_metric(counts_a, average) - ratio * _every_metric(counts_b, average))
+    return _bounds(
+        _every_metric(counts_a, average, metrics) - ratio * _every_metric(counts_b, average, metrics)
+    )
 
 
 def share_interval(parts: np.ndarray, wholes: np.ndarray) -> tuple[float, float]:
@@ -75,10 +81,12 @@ def _one_metric(counts: Counts, metric: Metric, average: Average) -> np.ndarray:
     return _replicates(counts, lambda totals: measure(totals, metric, average)[:, None])
 
 
-def _every_metric(counts: Counts, average: Average) -> np.ndarray:
+def _every_metric(
+    counts: Counts, average: Average, metrics: Iterable[str], by_class: str = "iou"
+) -> np.ndarray:
     def columns(totals: np.ndarray) -> np.ndarray:
-        overall = [measure(totals, metric, average) for metric in METRICS]
-        return np.column_stack([*overall, class_iou(totals, average)])
+        overall = [measure(totals, metric, average) for metric in metrics]
+        return np.column_stack([*overall, CLASS_SCORES[by_class](totals, average)])
 
     return _replicates(counts, columns)
 

@@ -11,6 +11,7 @@ from segrepro.protocols import Average, MeanRule
 
 METRICS = {"pacc": "pAcc", "macc": "mAcc", "miou": "mIU", "fwiou": "fwIU"}
 """Each metric's key, and its name in a table."""
+WITH_DICE = (*METRICS, "mdice")
 
 CORRECT, PREDICTED, TRUE = range(3)
 
@@ -80,7 +81,7 @@ def measure(totals: np.ndarray, metric: str, average: MeanRule) -> np.ndarray:
             return mean_of_known(class_dice(totals, average), axis=-1)
         case "fwiou":
             return _ratio((class_iou(totals, "all") * true).sum(axis=-1), true.sum(axis=-1))
-    raise unknown_name("metric", metric, [*METRICS, "mdice"])
+    raise unknown_name("metric", metric, WITH_DICE)
 
 
 def class_iou(totals: np.ndarray, average: MeanRule) -> np.ndarray:

@@ -43,7 +43,10 @@ class Binder:
         fields: dict[str, Any] = {"deviations": deviations(run, faithful, published=self._published)}
         if scorers - {"size"}:
             try:
-                fields |= self._jobs(run, scorers - {"size"}, seeds)
+                fields |= self._jobs(run, scorers - {"size", "speed"}, seeds)
+                if "speed" in scorers:
+                    weights = next(iter(fields["weights"]), None)
+                    fields["speed"] = self._planner.speed(run, weights, self._paper.timing).key
                 fields["deviations"] += self._data_deviations(run)
                 fields |= self._standing(run)
             except MissingDataError as error:

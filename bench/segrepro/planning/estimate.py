@@ -45,7 +45,7 @@ class Estimator:
         return bool(self._timed)
 
     def seconds(self, job: Job) -> float:
-        if job.data is None:
+        if job.data is None or job.kind == "speed":
             return _STARTUP_SECONDS
         return _STARTUP_SECONDS + _gflop(job, statistics.mean(self._images(job))) / self._rate(job)
 
@@ -96,7 +96,12 @@ def _smallest_card(device: str) -> Card | None:
 
 def learned_rate(job: Job, megapixels: Sequence[float], seconds: float) -> float | None:
     """The speed that a finished job shows, unless start-up or a guessed cost could explain it."""
-    if seconds < _LONG_ENOUGH_SECONDS or not megapixels or job.model.gflop_per_megapixel is None:
+    if (
+        job.kind == "speed"
+        or seconds < _LONG_ENOUGH_SECONDS
+        or not megapixels
+        or job.model.gflop_per_megapixel is None
+    ):
         return None
     return _gflop(job, statistics.mean(megapixels)) / seconds
 

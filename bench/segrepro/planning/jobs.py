@@ -19,7 +19,7 @@ from segrepro.readers.dataset import Dataset, Split, open_dataset
 from segrepro.store.results import JobKind
 from segrepro.store.store import Store
 
-VERSIONS: dict[JobKind, int] = {"train": 1, "propose": 1, "evaluate": 1, "size": 1, "features": 1}
+VERSIONS: dict[JobKind, int] = {"train": 1, "propose": 1, "evaluate": 1, "size": 1, "features": 1, "speed": 1}
 """Raised by any change to the harness that changes the numbers of that kind of job."""
 
 

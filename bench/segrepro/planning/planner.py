@@ -11,6 +11,7 @@ from segrepro.catalog.definitions import DatasetDefinition, FeatureView
 from segrepro.catalog.hooks import hook_identity
 from segrepro.catalog.identity import contents_digest, dataset_identity, model_code, model_identity
 from segrepro.catalog.models import ModelSpec
+from segrepro.catalog.papers import Timing
 from segrepro.catalog.runs import Run
 from segrepro.errors import InputError
 from segrepro.files import digest, read_text, write_text
@@ -114,6 +115,11 @@ class Planner:
         fields = {"options": run.evaluation, "scorers": gathered, **cached}
         return self._add("evaluate", run, split, identity, upstream, **fields)
 
+    def speed(self, run: Run, weights: str | None, timing: Timing) -> Job:
+        """Times the forward pass of the train job `weights`."""
+        identity = {"timing": timing.model_dump(mode="json"), "split": self.split(run).name}
+        return self._add("speed", run, self.split(run), identity, {"weights": weights} if weights else {})
+
     def size(self, model: ModelSpec, classes: int) -> Job:
         identity = {"model": model_identity(model, self.contents), "classes": classes}
         identity |= self._code_identity("size", model)
@@ -209,7 +215,7 @@ class Planner:
 
     def _code_identity(self, kind: JobKind, model: ModelSpec) -> dict[str, Any]:
         """Empty for a built-in model, whose `version` stands for its code."""
-        predicts = kind in ("evaluate", "propose")
+        predicts = kind in ("evaluate", "propose", "speed")
         code = self.code(model).identity(training=not predicts)
         if predicts and model.version != 1:  # stored weights may be run by a later version
             code.append(f"version {model.version}")

@@ -1,16 +1,19 @@
 """Writes every report from the store alone."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from segrepro.catalog.papers import Figure, Paper
 from segrepro.catalog.targets import Target
-from segrepro.errors import InputError, SegreproError
+from segrepro.display import as_html, data_frame
+from segrepro.errors import InputError, SegreproError, unknown_name
+from segrepro.formatting import counted
 from segrepro.outputs import Outputs
 from segrepro.progress import duration
 from segrepro.reporting.outcomes import Outcomes
@@ -28,6 +31,7 @@ from segrepro.reporting.paper.exhibits import (
 from segrepro.reporting.paper.figures import write_figure
 from segrepro.reporting.paper.findings import claims_csv, findings, verdicts_table
 from segrepro.reporting.paper.layout import lay_out
+from segrepro.reporting.paper.manuscript import fits_a_manuscript, manuscript_notes, manuscript_tables
 from segrepro.reporting.paper.overview import PaperReport, opening, overview, remark
 from segrepro.reporting.paper.provenance import Provenance, total_seconds
 from segrepro.reporting.paper.tables import grids
@@ -37,6 +41,10 @@ from segrepro.reporting.render.folder import ReportFolder
 from segrepro.reporting.render.html import Part, page
 from segrepro.reporting.render.latex import latex
 from segrepro.reporting.server import archive
+from segrepro.table import Table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _CURVES = "curves.png"
 
@@ -55,21 +63,39 @@ class Summary:
     """Why some cells that were asked for are empty."""
 
     def __str__(self) -> str:
-        """The exhibits and verdicts that were asked for. Of several, those with no results are left out."""
+        exhibits, verdicts = self._asked_for()
+        shown = [self.markdown(exhibit.layout.paper.name, exhibit.layout.name) for exhibit in exhibits]
+        return "\n".join([*shown, *([self.verdicts_markdown(verdicts)] if verdicts else [])])
+
+    def __repr__(self) -> str:
+        return f"Summary({str(self.out)!r}, {counted(len(self.cells), 'cell')})"
+
+    def _repr_html_(self) -> str:
+        exhibits, verdicts = self._asked_for()
+        parts: list[Table | str] = [remark(self.profile, exhibits)]
+        for exhibit in exhibits:
+            parts += [f"{exhibit.layout.paper.name}: {exhibit.layout.heading}", *grids(exhibit)]
+        return as_html([*parts, *([verdicts_table(verdicts)] if verdicts else [])])
+
+    def to_frame(self, of: Literal["cells", "claims"] = "cells") -> "DataFrame":
+        """The rows of results.csv, or a row for each claim."""
+        if of not in ("cells", "claims"):
+            raise unknown_name("kind of row", of, ["cells", "claims"], "to_frame")
+        return data_frame(self.as_json()[of])
+
+    def _asked_for(self) -> tuple[list[Exhibit], list[Verdict]]:
+        """Of several exhibits, those with no results are left out."""
         asked = {f"{target.paper.name}/{name}" for target in self.targets for name in target.exhibits}
         runs = {(target.paper.name, need.run) for target in self.targets for need in target.needs}
-        shown = [
-            self.markdown(exhibit.layout.paper.name, exhibit.layout.name)
-            for exhibit in self.exhibits
-            if exhibit.path in asked and (exhibit.has_results or len(asked) == 1)
+        exhibits = [
+            each for each in self.exhibits if each.path in asked and (each.has_results or len(asked) == 1)
         ]
-        verdicts = [
+        return exhibits, [
             verdict
             for verdict in self.verdicts
             if any((verdict.paper, side.run) in runs for side in verdict.claim.higher)
             and (verdict.shown.effect or f"{verdict.paper}/claims" in asked)
         ]
-        return "\n".join([*shown, *([self.verdicts_markdown(verdicts)] if verdicts else [])])
 
     @property
     def cells(self) -> list[Cell]:
@@ -183,13 +209,8 @@ def _write_exhibit(exhibit: Exhibit, nodes: list[Node], folder: ReportFolder, pr
     layout, table = exhibit.layout, exhibit.layout.table
     users_notes = folder.notes if exhibit.has_results else []
     if not isinstance(table, Figure):
-        footnotes = [*table.notes, *(f"Erratum in the paper: {erratum}" for erratum in table.errata)]
-        said = remark(exhibit.profile, [exhibit])
         folder.write(f"{exhibit.path}.csv", cells_csv(exhibit.cells()))
-        folder.write(
-            f"{exhibit.path}.tex",
-            latex(table.title or layout.heading, said, grids(exhibit), footnotes, comments=users_notes),
-        )
+        folder.write(f"{exhibit.path}.tex", _latex(exhibit, users_notes))
     runs = provenance.describe(finished_runs([exhibit]))
     source_line = Paragraph(". ".join(filter(None, [layout.paper.title, layout.paper.citation])))
     document = [
@@ -200,6 +221,24 @@ def _write_exhibit(exhibit: Exhibit, nodes: list[Node], folder: ReportFolder, pr
         *([Heading(2, "Runs"), *runs] if runs else []),
     ]
     folder.write(f"{exhibit.path}.md", markdown(document))
+
+
+def _latex(exhibit: Exhibit, users_notes: Sequence[str]) -> str:
+    layout, table, said = exhibit.layout, exhibit.layout.table, remark(exhibit.profile, [exhibit])
+    footnotes = [*table.notes, *(f"Erratum in the paper: {erratum}" for erratum in table.errata)]
+    plain = fits_a_manuscript(exhibit)
+    # Beside a paper's numbers, or in the demo, a reader must be told which profile this is.
+    caption = [
+        table.title or layout.heading,
+        *([said] if layout.reproduces or exhibit.profile == "demo" else []),
+    ]
+    return latex(
+        ". ".join(part.rstrip(".") for part in caption) + ".",
+        table.latex_label or "tab:" + re.sub(r"[^A-Za-z0-9.-]+", "-", f"{layout.paper.name}-{layout.key}"),
+        manuscript_tables(exhibit) if plain else grids(exhibit),
+        [*(manuscript_notes(exhibit) if plain else []), *footnotes],
+        [said, *users_notes],
+    )
 
 
 def _copy_archives(exhibit: Exhibit, outcomes: Outcomes, folder: ReportFolder) -> None:

@@ -18,6 +18,7 @@ from segrepro.metrics.scores import (
     METRICS,
     PREDICTED,
     TRUE,
+    WITH_DICE,
     by_image,
     class_iou,
     mean_distances,
@@ -97,9 +98,8 @@ class Result:
         """The 95% interval of each score in percent that was measured."""
         found = {
             metric: (low, high)
-            for metric, (_, low, high) in zip(METRICS, self._bounds.tolist(), strict=False)
+            for metric, (_, low, high) in zip(WITH_DICE, self._bounds.tolist(), strict=False)
         }
-        found["mdice"] = interval(seed_counts(self.evaluations), "mdice", self.protocol.average)
         if self.boundary_iou is not None:
             found["boundary_iou"] = interval(
                 seed_counts(self.evaluations, "boundary"), "miou", self.protocol.average
@@ -109,11 +109,11 @@ class Result:
     @cached_property
     def class_intervals(self) -> np.ndarray:
         """(C, 2): the 95% interval of each class's IoU."""
-        return by_class(self.evaluation, self._bounds[len(METRICS) :, 1:])
+        return by_class(self.evaluation, self._bounds[len(WITH_DICE) :, 1:])
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        return all_intervals(seed_counts(self.evaluations), self.protocol.average)
+        return all_intervals(seed_counts(self.evaluations), self.protocol.average, WITH_DICE)
 
     @cached_property
     def per_image(self) -> list[dict[str, Any]]:
@@ -215,8 +215,7 @@ def result(*evaluations: Evaluation) -> Result:
 
     counts, labelled = totals("plain"), "plain" in evaluation.counts
     overall: dict[str, Any] = dict.fromkeys(_ON_REQUEST) | {
-        name: float(measure(counts, name, average).mean()) if labelled else math.nan
-        for name in (*METRICS, "mdice")
+        name: float(measure(counts, name, average).mean()) if labelled else math.nan for name in WITH_DICE
     }
     columns = {name: of_classes(score(counts, average)) for name, score in CLASS_SCORES.items()}
     if "boundary" in evaluation.counts:

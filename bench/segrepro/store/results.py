@@ -12,7 +12,7 @@ from segrepro.files import replacing
 from segrepro.metrics.counts import Counts, SparseCounts, from_entries
 from segrepro.protocols import Average, MeanRule
 
-JobKind = Literal["train", "propose", "evaluate", "size", "profile", "features"]
+JobKind = Literal["train", "propose", "evaluate", "size", "profile", "features", "speed"]
 
 
 class Record(BaseModel):
@@ -77,6 +77,7 @@ class Evaluation:
     | | `arrays["label_logits"]`, (images, C), if the model gives them |
     | `head:<name>`, `truth-filter`, `crf` | `counts[scorer]` |
     | the `boundary` option | `counts["boundary"]`, of the pixels near each class's boundary |
+    | the `hd95` option | `arrays["hd95"]`, (n, 3): image, class and distance, for each class that it holds |
     | `sweep` | `arrays["sweep/counts"]`, (R, A, 3, C), for `sweep/removed` (R,) by `sweep/added` (A,), |
     | | with `sweep/precision` and `sweep/recall`, (R, A) |
     | `gallery` | `gallery/<n>-{image,truth,prediction}.png` as attachments, for the nth id |
@@ -217,6 +218,8 @@ class Binding(Record):
     """For each seed, the job that holds the evaluated weights."""
     size: str | None = None
     """The job that counts its parameters."""
+    speed: str | None = None
+    """The job that times its first seed."""
     full_width: bool = True
     """That job counts the `paper` profile's network. Otherwise it counts the one that was scored."""
     size_deviations: tuple[str, ...] = ()

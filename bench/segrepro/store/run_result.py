@@ -52,7 +52,7 @@ class RunResult:
         """Of all the jobs that it refers to, earliest first. Some may be unfinished."""
         binding = self.binding
         stages = [key for seed in binding.trainings for key in seed]
-        every = [*stages, *binding.weights, *binding.evaluations, binding.size]
+        every = [*stages, *binding.weights, *binding.evaluations, binding.size, binding.speed]
         return tuple(dict.fromkeys(filter(None, every)))
 
     @property
@@ -96,6 +96,11 @@ class RunResult:
     def size(self) -> Size | Absent:
         key = self.binding.size
         return self.withheld or self._unfinished([key] if key else []) or self.store.size(str(key))
+
+    @cached_property
+    def speed(self) -> JobRecord | Absent:
+        key = self.binding.speed
+        return self.withheld or self._unfinished([key] if key else []) or self.store.record(str(key))
 
     @cached_property
     def evaluations(self) -> tuple[Evaluation, ...]:

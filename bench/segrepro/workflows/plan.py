@@ -59,7 +59,7 @@ def make_plan(request: Request, targets: Sequence[Target], seeds: int = 1, comma
     runs = [(binder, binder.resolver.named(name)) for binder, names in binders for name in names]
     require_effect(request.settings, [run for _, run in runs], TRAINING | EVALUATION | PRECISION)
     bindings = [binder.bind(run, seed_count(seeds), command) for binder, run in runs]
-    keys = [key for binding in bindings for key in (*binding.evaluations, binding.size) if key]
+    keys = [key for binding in bindings for key in (*binding.evaluations, binding.size, binding.speed) if key]
     return Plan(with_upstream(request.planner.jobs, keys), bindings)
 
 

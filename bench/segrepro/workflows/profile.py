@@ -31,6 +31,7 @@ from segrepro.progress import say
 from segrepro.protocols import MAX_CLASSES, Modality, Segmenter
 from segrepro.readers.dataset import Dataset
 from segrepro.reporting.profile.files import FILES, profile_files
+from segrepro.reporting.profile.tables import Rows
 from segrepro.store.results import JobRecord
 from segrepro.store.run_result import RunResult
 from segrepro.workflows.against import time_against
@@ -90,7 +91,7 @@ def profile_rows(
     keep: bool = False,
     measurement: Callable[..., Measurement] | None = None,
     **options: Any,
-) -> list[Row]:
+) -> Rows:
     """`measurement` replaces the usual way to take each row of a named model."""
     chosen = {name: options.pop(name) for name in Conditions.model_fields if name in options}
     conditions, request = validated(Conditions, chosen, "profile"), Request.parse(**options)
@@ -111,7 +112,7 @@ def profile_rows(
         rows = profile_given(model, classes, modality, request.settings, recipe, dataset, timed)
     if outputs:
         outputs.write(profile_files(rows, request.store))
-    return rows
+    return Rows(rows)
 
 
 def _models(request: Request, names: Sequence[ModelOrRun]) -> list[_Timed]:

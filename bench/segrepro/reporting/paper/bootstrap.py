@@ -39,18 +39,21 @@ class Bootstrap:
         self._folder = folder
         self._file_digest = cache(file_digest)
 
-    def estimates(self, counted: Counted, average: Average) -> list[Estimate]:
-        """Of each of METRICS, then of each class's IoU."""
+    def estimates(self, counted: Counted, average: Average, by_class: str = "iou") -> list[Estimate]:
+        """Of each of WITH_DICE, then of each class's score."""
         return self._folder.memoised(
-            self._key(average, counted), lambda: intervals.all_intervals(counted.stacked(), average).tolist()
+            f"{self._key(average, counted)}/{by_class}",
+            lambda: intervals.all_intervals(counted.stacked(), average, scores.WITH_DICE, by_class).tolist(),
         )
 
     def differences(self, first: Counted, second: Counted, average: Average, ratio: float) -> list[Estimate]:
-        """first − ratio × second in each of METRICS, paired by image."""
+        """first − ratio × second in each of WITH_DICE, paired by image."""
 
         def compute() -> list[Estimate]:
-            found = intervals.all_differences(first.stacked(), second.stacked(), average, ratio)
-            return found[: len(scores.METRICS)].tolist()
+            found = intervals.all_differences(
+                first.stacked(), second.stacked(), average, ratio, scores.WITH_DICE
+            )
+            return found[: len(scores.WITH_DICE)].tolist()
 
         return self._folder.memoised(f"{self._key(average, first, second)}/{ratio}", compute)
 

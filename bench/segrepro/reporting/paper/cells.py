@@ -152,14 +152,14 @@ def _block(layout: Layout, slots: list[Slot], outcomes: Outcomes, bootstrap: Boo
             if outcome and column in classes:
                 # A generated class is not the published one, even if it has the same name.
                 if not (outcome.binding.generated and column in slot.published):
-                    found = read_class(bootstrap, outcome, slot.row.scorer, column)
+                    found = read_class(bootstrap, outcome, slot.row.scorer, column, table.class_score)
             elif outcome and column not in table.quoted_columns:
                 what = Measure.named(column)
                 sized = slot.row.size_of if what.kind in SIZE_MEASURES else None
                 source = outcomes.of(slot.paper, sized) if sized else outcome
                 found = read(bootstrap, source, slot.row.scorer, what, peers)
                 # A time says little beside one from unknown hardware.
-                comparable = what.kind not in TIME_MEASURES
+                comparable = what.kind not in (*TIME_MEASURES, "latency_ms", "images_per_second")
             if slot.borrowed and isinstance(found, Absent):
                 found = None
             if found or column in slot.published:

@@ -19,7 +19,7 @@ from segrepro.catalog.papers import (
 from segrepro.catalog.settings import RunOptions
 from segrepro.formatting import counted
 from segrepro.metrics.effects import Effect
-from segrepro.metrics.scores import METRICS
+from segrepro.metrics.scores import WITH_DICE
 from segrepro.reporting.fairness import (
     MIN_SEEDS,
     Obstacle,
@@ -182,7 +182,7 @@ class Comparer:
         first, second = higher.paired, lower.paired
         if first and second and first.metric == second.metric:
             estimates = self._bootstrap.differences(first.counted, second.counted, first.average, ratio)
-            value, low, high = estimates[list(METRICS).index(first.metric)]
+            value, low, high = estimates[WITH_DICE.index(first.metric)]
             below, above = value - low, high - value
         else:
             # Margins add where the sides cannot be resampled together, which allows for any correlation.

@@ -7,11 +7,21 @@ from statistics import fmean
 
 import numpy as np
 
-from segrepro.catalog.papers import SIZE_MEASURES, SWEEP_MEASURES, TIME_MEASURES, Measure
+from segrepro.catalog.papers import (
+    LOWER_IS_BETTER,
+    SIZE_MEASURES,
+    SPEED_MEASURES,
+    SWEEP_MEASURES,
+    TIME_MEASURES,
+    Measure,
+)
+from segrepro.formatting import significant
+from segrepro.metrics.counts import HD95
 from segrepro.metrics.intervals import share_interval
 from segrepro.metrics.labels import label_counts, label_precision_recall
 from segrepro.metrics.recall import recall
-from segrepro.metrics.scores import METRICS, class_iou, measure
+from segrepro.metrics.scores import CLASS_SCORES, WITH_DICE, mean_of_known, measure
+from segrepro.profiling.rows import FLOPS_UNIT
 from segrepro.protocols import Average
 from segrepro.reporting.paper.bootstrap import Bootstrap, Counted
 from segrepro.reporting.paper.readiness import common_classes
@@ -19,10 +29,11 @@ from segrepro.reporting.paper.reading import Paired, Reading
 from segrepro.reporting.paper.sweep import Sweep
 from segrepro.reporting.paper.training_cost import read_cost
 from segrepro.reporting.server import server_scores
+from segrepro.scoring.result import class_distances
 from segrepro.store.portable import without_paths
 from segrepro.store.run_result import Absent, RunResult
 
-_COUNTED = (*METRICS, "miou_all", "miou_common", "boundary")
+_COUNTED = (*WITH_DICE, "miou_all", "miou_common", "boundary")
 
 
 def read(
@@ -35,10 +46,14 @@ def read(
         return outcome.absent
     if what.kind in TIME_MEASURES:
         return read_cost(outcome, what, peers)
+    if what.kind in SPEED_MEASURES:
+        return _speed(outcome, what.kind)
     if outcome.unlabelled:
         return _from_server(outcome, scorer) if what.kind == "miou" else _lacks("labels to score against")
     if what.kind in _COUNTED:
         found = _from_counts(bootstrap, outcome, scorer, what.kind)
+    elif what.kind == HD95:
+        found = _distance(outcome, scorer)
     elif what.kind in SWEEP_MEASURES:
         found = _from_sweep(bootstrap, outcome, what)
     elif what.kind in ("proposal_recall", "matchable_recall"):
@@ -48,22 +63,66 @@ def read(
     return Absent("missing", "undefined on these images") if _undefined(found) else found
 
 
-def read_class(bootstrap: Bootstrap, outcome: RunResult, scorer: str, name: str) -> Reading | Absent | None:
-    """One class's IoU. None for a class that the data lacks."""
+def read_class(
+    bootstrap: Bootstrap, outcome: RunResult, scorer: str, name: str, score: str
+) -> Reading | Absent | None:
+    """One class's `score`, which is one of CLASS_COLUMNS. None for a class that the data lacks."""
     if outcome.absent:
         return outcome.absent
     if name not in outcome.evaluations[0].classes:
         return None
     if outcome.unlabelled:
-        return _from_server(outcome, scorer, name)
+        return _from_server(outcome, scorer, name) if score == "IoU" else _lacks("labels to score against")
     if scorer not in outcome.evaluations[0].counts:
         return _unscored(scorer)
     index, average = outcome.evaluations[0].classes.index(name), outcome.evaluations[0].protocol.average
-    _, low, high = bootstrap.estimates(Counted(outcome, scorer), average)[len(METRICS) + index]
-    totals = [seed.counts[scorer][..., [index]].sum(axis=0) for seed in outcome.evaluations]
-    seeds = [class_iou(total, average).item() for total in totals]
-    found = replace(_scored(outcome, scorer, seeds), interval=(low, high))
+    if (kind := score.casefold()) == HD95:
+        found = _distance(outcome, scorer, index)
+    else:
+        _, low, high = bootstrap.estimates(Counted(outcome, scorer), average, kind)[len(WITH_DICE) + index]
+        totals = [seed.counts[scorer][..., [index]].sum(axis=0) for seed in outcome.evaluations]
+        seeds = [CLASS_SCORES[kind](total, average).item() for total in totals]
+        # A class has no precision under a seed that never predicts it.
+        found = replace(
+            _scored(outcome, scorer, [each for each in seeds if not math.isnan(each)] or seeds),
+            interval=(low, high),
+        )
+    if isinstance(found, Reading) and score != "IoU":
+        found = replace(found, protocol=f"{found.protocol}; {score} by class")
     return None if _undefined(found) else found
+
+
+def _distance(outcome: RunResult, scorer: str, index: int | None = None) -> Reading | Absent:
+    """The HD95 of one class, or its mean over the classes."""
+    if scorer != "plain" or HD95 not in outcome.evaluations[0].arrays:
+        return _lacks("HD95, which only a row with no scorer has")
+    by_class = map(class_distances, outcome.evaluations)
+    seeds = [float(mean_of_known(each) if index is None else each[index]) for each in by_class]
+    reading = _scored(outcome, scorer, [each for each in seeds if not math.isnan(each)] or seeds)
+    return replace(reading, spec=".1f", lower_is_better=True)
+
+
+def _speed(outcome: RunResult, kind: str) -> Reading | Absent:
+    if isinstance(record := outcome.speed, Absent):
+        return record
+    if (value := record.result.get(kind)) is None:
+        return Absent(
+            "missing", record.result.get("reason") or "it runs outside torch, so its FLOPs are unknown"
+        )
+    protocol = "one forward pass of batch {batch_size} at {size} pixels".format(**record.result)
+    timed = kind != "gflops"
+    protocol += f" in {record.precision}" if timed else ""
+    return Reading(
+        value,
+        protocol,
+        f"{protocol}; {record.device}" if timed else protocol,
+        record.device if timed else "",
+        stand_in=outcome.binding.stand_in,
+        note="" if timed else f"for one image of {record.result['size']} pixels; {FLOPS_UNIT}",
+        spec=f".{len(str(significant(value)).partition('.')[2])}f",
+        lower_is_better=kind in LOWER_IS_BETTER,
+        of_speed=True,
+    )
 
 
 def _undefined(found: Reading | Absent) -> bool:
@@ -102,13 +161,13 @@ def _from_counts(bootstrap: Bootstrap, outcome: RunResult, scorer: str, kind: st
     name = "boundary" if kind == "boundary" else scorer
     if name not in outcome.evaluations[0].counts:
         return _unscored(name)
-    metric = kind if kind in METRICS else "miou"
+    metric = kind if kind in WITH_DICE else "miou"
     average = "all" if kind == "miou_all" else outcome.evaluations[0].protocol.average
     classes = tuple(np.flatnonzero(common_classes(outcome)).tolist()) if kind == "miou_common" else None
     if classes == ():
         return Absent("missing", "no class is in 20 training images")
     counted = Counted(outcome, name, classes)
-    _, low, high = bootstrap.estimates(counted, average)[list(METRICS).index(metric)]
+    _, low, high = bootstrap.estimates(counted, average)[WITH_DICE.index(metric)]
     totals = (seed.counts[name].sum(axis=0)[:, counted.columns] for seed in outcome.evaluations)
     reading = _scored(outcome, name, [float(measure(each, metric, average)) for each in totals], average)
     if classes:
@@ -144,7 +203,7 @@ def _from_sweep(bootstrap: Bootstrap, outcome: RunResult, what: Measure) -> Read
         return Absent("missing", f"its sweep never falls to a {what.kind[3:]} of {what.argument:g}")
     # The sweep keeps no counts for single images, so it borrows the width of the plain mIU's interval.
     plain = bootstrap.estimates(Counted(outcome, "plain"), outcome.evaluations[0].protocol.average)
-    _, low, high = plain[list(METRICS).index("miou")]
+    _, low, high = plain[WITH_DICE.index("miou")]
     mean, margin = fmean(seeds), (high - low) / 2
     return replace(_scored(outcome, "sweep", seeds), bounds=(mean - margin, mean + margin))
 

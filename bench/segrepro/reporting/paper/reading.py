@@ -40,3 +40,4 @@ class Reading:
     lower_is_better: bool = False
     of_size: bool = False
     """It counts the full-width network, whatever the profile trained."""
+    of_speed: bool = False

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
-from segrepro.catalog.papers import SIZE_MEASURES, TIME_MEASURES, Measure
+from segrepro.catalog import papers
+from segrepro.catalog.papers import LOWER_IS_BETTER, Measure
 from segrepro.reporting.paper.cells import Block, Cell, Exhibit, Line
 from segrepro.table import Mark, Table, Text
 
@@ -21,21 +22,25 @@ def grids(exhibit: Exhibit) -> list[Table]:
     return [grid for block in exhibit.blocks for grid in _block_grids(exhibit, block) if grid.rows]
 
 
-def _block_grids(exhibit: Exhibit, block: Block) -> list[Table]:
-    cells = [cell for line in block.lines for cell in line.cells.values()]
-    ours = _rank(
+def measured_marks(block: Block) -> _Marks:
+    return _rank(
         (
             cell,
             (cell.status, found.scope, found.oracle),
             float(f"{found.value:{found.spec}}"),
             found.lower_is_better,
         )
-        for cell in cells
+        for line in block.lines
+        for cell in line.cells.values()
         if (found := cell.reading) and found.value is not None
     )
+
+
+def _block_grids(exhibit: Exhibit, block: Block) -> list[Table]:
+    cells, ours = [cell for line in block.lines for cell in line.cells.values()], measured_marks(block)
     table = exhibit.layout.table
     theirs = _rank(
-        (cell, None, float(cell.published), cell.column in table.columns and _lower_is_better(cell.column))
+        (cell, None, float(cell.published), _lower_is_better(cell.column, table))
         for cell in cells
         if cell.published and cell.column not in table.quoted_columns
     )
@@ -63,8 +68,12 @@ def _block_grids(exhibit: Exhibit, block: Block) -> list[Table]:
     return [stand_ins, _grid(block, together, dataset)]
 
 
-def _lower_is_better(column: str) -> bool:
-    return Measure.named(column).kind in (*SIZE_MEASURES, *TIME_MEASURES)
+def _lower_is_better(column: str, table: papers.Table) -> bool:
+    return (
+        Measure.named(column).kind in LOWER_IS_BETTER
+        if column in table.columns
+        else table.per_class == "HD95"
+    )
 
 
 def _rank(entries: Iterable[tuple[Cell, Hashable, float, bool]]) -> _Marks:
@@ -98,18 +107,18 @@ def _results(cells: list[Cell], marks: _Marks) -> list[_Tier]:
     spread = f", ± s.d. of {seeds} seeds" if seeds > 1 else ""
     return [
         *(
-            _tier(name + spread, [cell for cell in cells if cell.status == name], _value, marks)
+            _tier(name + spread, [cell for cell in cells if cell.status == name], value_text, marks)
             for name in statuses
         ),
         _tier("95% interval", cells, _interval),
     ]
 
 
-def _value(cell: Cell) -> str:
+def value_text(cell: Cell, spread: bool = True) -> str:
     if cell.reading is None:
         return "–"
-    spread = "" if cell.seed_sd is None else f" ± {cell.seed_sd:{cell.reading.spec}}"
-    return cell.reading.unmet or f"{cell.reading.value:{cell.reading.spec}}{spread}"
+    deviation = "" if cell.seed_sd is None or not spread else f" ± {cell.seed_sd:{cell.reading.spec}}"
+    return cell.reading.unmet or f"{cell.reading.value:{cell.reading.spec}}{deviation}"
 
 
 def _interval(cell: Cell) -> str:
@@ -120,6 +129,10 @@ def _difference(cell: Cell) -> str:
     return f"{cell.difference:+{cell.reading.spec}}" if cell.reading and cell.difference is not None else ""
 
 
+def _label(line: Line) -> Text:
+    return Text(line.label, latex=line.slot.row.latex)
+
+
 def _grid(block: Block, lines: list[tuple[Line, list[_Tier]]], caption: str) -> Table:
     shown = [(line, kept) for line, tiers in lines if (kept := [tier for tier in tiers if tier[1]])]
     used = {column for _, tiers in shown for _, texts in tiers for column in texts}
@@ -127,7 +140,7 @@ def _grid(block: Block, lines: list[tuple[Line, list[_Tier]]], caption: str) -> 
     if len(columns) == 1:
         return _one_column_grid(columns[0], shown, caption)
     rows = [
-        ["" if position else line.label, name, *map(texts.get, columns)]
+        ["" if position else _label(line), name, *map(texts.get, columns)]
         for line, tiers in shown
         for position, (name, texts) in enumerate(tiers)
     ]
@@ -151,5 +164,5 @@ def _one_column_grid(column: str, shown: list[tuple[Line, list[_Tier]]], caption
     names = sorted(
         dict.fromkeys(name for *_, texts in sourced for name in texts), key=lambda name: order.get(name, 2)
     )
-    rows = [[line.label, source, *map(texts.get, names)] for line, source, texts in sourced]
+    rows = [[_label(line), source, *map(texts.get, names)] for line, source, texts in sourced]
     return Table(["Method", "Source", *([column] if names == ["published"] else names)], rows, 2, caption)

@@ -2,12 +2,17 @@
 
 import json
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
+from segrepro.display import as_html, data_frame
 from segrepro.formatting import significant
 from segrepro.markup import escape_markdown
 from segrepro.profiling.rows import FLOPS_UNIT, OK, Row
 from segrepro.reporting.wording import grouped
 from segrepro.table import Table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _FEW_SAMPLES = 20
 
@@ -59,24 +64,44 @@ def profile_csv(rows: Sequence[Row]) -> str:
     return Table(Row.model_fields, (map(cell, each.values()) for each in as_json(rows))).csv()
 
 
+class Rows(list[Row]):
+    """What `segrepro.profile` returns."""
+
+    def to_frame(self) -> "DataFrame":
+        """The rows of profile.csv."""
+        return data_frame(as_json(self))
+
+    def _repr_html_(self) -> str:
+        parts = (Table(table.header, table.rows, caption=title) for title, table in _sections(self).items())
+        return as_html([setting(self), *parts, *_notes(self)])
+
+
 def tables(rows: Sequence[Row]) -> str:
-    """Markdown. A condition that every row shares is said once, and not given a column."""
-    models = list({row.model: row for row in rows}.values())
+    """Markdown."""
+    parts = [f"## {title}\n\n{table.markdown()}" for title, table in _sections(rows).items()]
+    parts = parts or ["No model was built."]
+    if notes := _notes(rows):
+        parts += ["## Notes", "\n".join(f"- {escape_markdown(line)}" for line in notes)]
+    return "\n\n".join([escape_markdown(setting(rows)), *parts]).strip()
+
+
+def _sections(rows: Sequence[Row]) -> dict[str, Table]:
+    """A condition that every row shares is said once, and not given a column."""
     about: list[Column] = [
         ("Classes", lambda row: row.classes),
         ("Weights", lambda row: None if row.weights == "none" else row.weights),
         *_SIZE,
     ]
     stages = dict.fromkeys(stage for row in rows for stage in row.stage_ms)
-    sections = _SECTIONS | {"Forward pass by stage, median ms": [_stage_column(stage) for stage in stages]}
-    parts = [setting(rows), "## Size", _table(models, [], about) or "No model was built."]
-    for title, columns in sections.items():
-        if table := _table(rows, _varied(rows), columns):
-            parts += [f"## {title}", table]
-    if notes := grouped(((label(row, rows), _note(row)) for row in rows), "All"):
-        lines = (escape_markdown(f"{who}: {' '.join(what)}") for who, what in notes)
-        parts += ["## Notes", "\n".join(f"- {line}" for line in lines)]
-    return "\n\n".join([str(escape_markdown(parts[0])), *parts[1:]]).strip()
+    timed = _SECTIONS | {"Forward pass by stage, median ms": [_stage_column(stage) for stage in stages]}
+    sections = {"Size": _table(list({row.model: row for row in rows}.values()), [], about)}
+    sections |= {title: _table(rows, _varied(rows), columns) for title, columns in timed.items()}
+    return {title: table for title, table in sections.items() if table}
+
+
+def _notes(rows: Sequence[Row]) -> list[str]:
+    notes = grouped(((label(row, rows), _note(row)) for row in rows), "All")
+    return [f"{who}: {' '.join(what)}" for who, what in notes]
 
 
 def setting(rows: Sequence[Row]) -> str:
@@ -129,7 +154,7 @@ def page(rows: Sequence[Row], with_accuracy: bool) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column]) -> str:
+def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column]) -> Table | None:
     """Without the rows and columns that would be empty. A row that broke off stays, to say so."""
     measured = [row for row in rows if any(value(row) not in (None, "") for _, value in columns)]
     is_speed = any(title == "Images/s" for title, _ in columns)
@@ -140,7 +165,7 @@ def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column])
         if row in measured or (is_speed and row.status != OK)
     )
     table = Table([*(title for title, _ in every), "Status"], lines)
-    return table.without_empty_columns().markdown() if measured else ""
+    return table.without_empty_columns() if measured else None
 
 
 def _stage_column(stage: str) -> Column:

@@ -1,16 +1,19 @@
-"""A table as LaTeX that needs no package, and compiles both alone and under \\input."""
+"""Tables as one LaTeX float that needs no package, and compiles both alone and under \\input."""
 
 from collections.abc import Iterator, Sequence
 
 from segrepro.markup import escape_latex, one_line
-from segrepro.table import Table
+from segrepro.table import Table, Text
 
-_COLUMNS_PER_PAGE = 5
+_WIDEST_CHARACTERS = 150
 
 # LaTeX sets \@nodocument to \relax once a document has begun.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
 \documentclass{article}\usepackage{booktabs,graphicx}\def\segreproend{\end{document}}\begin{document}\fi
+\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{4pt}
+% For a document without booktabs or graphicx.
 \providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
+\providecommand{\rotatebox}[2]{#2}
 % If your document can set Greek, Cyrillic or CJK text, first define \segreprotext as #1.
 \providecommand{\segreprotext}[2]{#2}"""
 
@@ -21,30 +24,26 @@ _FITTED = (
 
 
 def latex(
-    title: str, remark: str, grids: Sequence[Table], footnotes: Sequence[str], comments: Sequence[str]
+    caption: str, label: str, tables: Sequence[Table], footnotes: Sequence[str], comments: Sequence[str]
 ) -> str:
-    """`remark` joins each grid's caption, and `footnotes` go under the last table."""
-    tables = [table for grid in grids for table in _tables(title, remark, grid)]
-    if tables and footnotes:
-        paragraphs = r"\par ".join(map(escape_latex, footnotes))
-        tables[-1] += "\n" + rf"\par\smallskip\parbox{{\linewidth}}{{{paragraphs}}}"
-    floats = [f"{table}\n\\end{{table}}" for table in tables] or [escape_latex(title)]
-    head = [f"% {one_line(comment)}" for comment in (remark, *comments)]
-    return "\n".join([*head, _OPENING, *floats, "\\segreproend\n"])
+    lines = [f"% {escape_latex(comment)}" for comment in comments]
+    lines += [_OPENING, rf"\caption{{{escape_latex(caption)}}}\label{{{label}}}"]
+    for table in tables:
+        lines += [rf"\par\medskip {escape_latex(table.caption)}"] if table.caption else []
+        lines += [f"\\par\\smallskip\\sbox0{{{part.latex()}}}%\n{_FITTED}" for part in _legible_parts(table)]
+    if paragraphs := r"\par ".join(map(escape_latex, filter(None, footnotes))):
+        lines.append(rf"\par\smallskip\parbox{{\linewidth}}{{{paragraphs}}}")
+    return "\n".join([*lines, r"\end{table}", "\\segreproend\n"])
 
 
-def _tables(title: str, remark: str, grid: Table) -> Iterator[str]:
-    """A wide grid is split into several. Each is left open at its end."""
-    labels = grid.labels or 0
-    for start in range(labels, len(grid.header), _COLUMNS_PER_PAGE):
-        page = grid.select([*range(labels), *range(len(grid.header))[start : start + _COLUMNS_PER_PAGE]])
-        more = " (continued)" if start > labels else ""
-        caption = ". ".join(filter(None, [title + more, grid.caption, "" if more else remark]))
-        yield "\n".join(
-            [
-                r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-                rf"\caption{{{escape_latex(caption)}}}\smallskip",
-                rf"\sbox0{{{page.latex()}}}%",
-                _FITTED,
-            ]
-        )
+def _legible_parts(table: Table) -> Iterator[Table]:
+    """A table too wide to shrink is cut into even parts, each of which repeats its labels."""
+    labels, widths = table.labels or 0, []
+    for title, *cells in zip(table.header, *table.rows, strict=True):
+        title = "" if isinstance(title, Text) and title.upright else title
+        widths.append(2 + max(len(one_line(cell)) for cell in (title, *cells)))
+    figures = range(labels, len(widths))
+    parts = -(-sum(widths[labels:]) // max(_WIDEST_CHARACTERS - sum(widths[:labels]), 50))
+    each = -(-len(figures) // max(parts, 1))
+    for start in range(0, len(figures), max(each, 1)):
+        yield table.select([*range(labels), *figures[start : start + each]])

@@ -48,6 +48,8 @@ class Comparison(dict[str, Any]):
         """For a terminal: the details first, so that the result is still on the screen at the end."""
         return as_text(part for section in reversed(_sections(self)) for part in section)
 
+    __str__ = describe
+
     def _repr_html_(self) -> str:
         return as_html(part for section in _sections(self) for part in section)
 
