@@ -192,3 +192,27 @@ def test_a_whole_folder_as_one_split_passes_the_check(tmp_path, share):
     write(make_folder(tmp_path, "ab") / "dataset.toml", f"options.val_share = {share}")
     assert list(json.loads(run("data check .").stdout)["splits"]) == ["val" if share else "train"]
     assert run("data check .").exit_code == 0
+
+
+def test_a_class_is_left_out_of_the_mean_without_being_void():
+    save_photo(Path("d/images/val/a.jpg"), (1, 6))
+    save(Path("d/masks/val/a.png"), np.uint8([[0, 0, 1, 1, 2, 2]]))
+    save(Path("pred/a.png"), np.uint8([[0, 1, 1, 1, 2, 0]]))
+    write(Path("d/classes.txt"), "background\ncat\ndog")
+    expected = pytest.approx(100 * (2 / 3 + 1 / 2) / 2)
+    found = json.loads(run("score pred d/masks/val --classes 3 --exclude 0 --out without").stdout)
+    assert (found["miou"], found["macc"], found["pacc"]) == (expected, 75, pytest.approx(400 / 6))
+    assert found["intervals"]["miou"] == [expected] * 2 and found["per_class"][0]["iou"] is None
+    assert miou("pred d/masks/val --classes 3 --void 0") == 75
+    assert miou("pred d/masks/val --classes 3 --void 0 --exclude 1") == 50
+    assert miou("pred --dataset d --exclude background") == expected
+    assert 'Did you mean "background"' in refusal("score pred --dataset d --exclude backgrund")
+    run("score pred d/masks/val --classes 3 --out with")
+    assert run("compare with without").exit_code == 3
+
+    write(Path("m.toml"), 'adapter = "segrepro.adapters.masks:Masks"\nrecipe = ""\nparameters.path = "pred"')
+    assert json.loads(run("evaluate m.toml --dataset d").stdout)["miou"] == pytest.approx(50)
+    write(Path("d/dataset.toml"), 'exclude = ["background"]')
+    assert (
+        json.loads(run("evaluate m.toml --dataset d").stdout)["miou"] == miou("pred --dataset d") == expected
+    )

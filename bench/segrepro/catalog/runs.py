@@ -72,7 +72,7 @@ class Run:
         return digest(
             {
                 "model": model_identity(self.model, lambda path: path.name),
-                "dataset": dataset_identity(self.dataset) | {"average": self.dataset.average},
+                "dataset": dataset_identity(self.dataset) | self.dataset.mean_rule,
                 "split": self.split or self.dataset.report_split,
                 "recipe": self.recipe and self.recipe.model_dump(exclude_defaults=True),
                 "evaluation": self.evaluation.model_dump(exclude_defaults=True),

@@ -58,6 +58,7 @@ def _parse_map(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, .
     metavar="HOW",
     help="How the predictions are numbered: truth, indices (train ids, from 0), or a class list's path.",
 )
+@click.option("--exclude", multiple=True, metavar="CLASS", help="Count a class, but in no mean. Repeatable.")
 @click.option("--threshold", type=float, metavar="T", help="For soft binary masks: the object starts at T.")
 @click.option("--palette", type=click.Choice(["indices"]), help="Ignore the colours of palette masks.")
 @click.option("--truth-names", metavar="PATTERN", help='Such as "{}_manual1", where {} is the shared part.')

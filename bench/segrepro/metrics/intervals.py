@@ -13,7 +13,7 @@ import numpy as np
 from segrepro.errors import NotComparableError
 from segrepro.metrics.counts import Counts, SparseCounts
 from segrepro.metrics.scores import CLASS_SCORES, METRICS, by_seed, class_iou, measure
-from segrepro.protocols import Average
+from segrepro.protocols import MeanRule
 
 RESAMPLES = 1000
 
@@ -24,13 +24,13 @@ _SEED = 0
 _BLOCK_VALUES = 2**22
 
 
-def interval(counts: Counts, metric: Metric, average: Average) -> tuple[float, float]:
+def interval(counts: Counts, metric: Metric, average: MeanRule) -> tuple[float, float]:
     _, low, high = _bounds(_one_metric(counts, metric, average))[0].tolist()
     return low, high
 
 
 def paired_difference(
-    counts_a: Counts, counts_b: Counts, metric: Metric, average: Average
+    counts_a: Counts, counts_b: Counts, metric: Metric, average: MeanRule
 ) -> tuple[float, float, float]:
     """a − b, and its interval."""
     _check_paired(counts_a, counts_b)
@@ -40,14 +40,14 @@ def paired_difference(
 
 
 def all_intervals(
-    counts: Counts, average: Average, metrics: Iterable[str] = METRICS, by_class: str = "iou"
+    counts: Counts, average: MeanRule, metrics: Iterable[str] = METRICS, by_class: str = "iou"
 ) -> np.ndarray:
     """(metrics + C, 3): the value, low and high of each of `metrics`, then of each class's score."""
     return _bounds(_every_metric(counts, average, metrics, by_class))
 
 
 def all_differences(
-    counts_a: Counts, counts_b: Counts, average: Average, ratio: float = 1, metrics: Iterable[str] = METRICS
+    counts_a: Counts, counts_b: Counts, average: MeanRule, ratio: float = 1, metrics: Iterable[str] = METRICS
 ) -> np.ndarray:
     """`all_intervals` of a − ratio × b."""
     _check_paired(counts_a, counts_b)
@@ -73,16 +73,17 @@ def _check_paired(counts_a: Counts, counts_b: Counts) -> None:
         )
 
 
-def _one_metric(counts: Counts, metric: Metric, average: Average) -> np.ndarray:
+def _one_metric(counts: Counts, metric: Metric, average: MeanRule) -> np.ndarray:
     if not isinstance(metric, str):
-        return _replicates(counts[..., [metric]], lambda totals: class_iou(totals, average))
+        alone = average[0] if isinstance(average, tuple) else average
+        return _replicates(counts[..., [metric]], lambda totals: class_iou(totals, alone))
     if metric == "pacc":
         counts = counts.sum(axis=-1, keepdims=True)
     return _replicates(counts, lambda totals: measure(totals, metric, average)[:, None])
 
 
 def _every_metric(
-    counts: Counts, average: Average, metrics: Iterable[str], by_class: str = "iou"
+    counts: Counts, average: MeanRule, metrics: Iterable[str], by_class: str = "iou"
 ) -> np.ndarray:
     def columns(totals: np.ndarray) -> np.ndarray:
         overall = [measure(totals, metric, average) for metric in metrics]

@@ -106,7 +106,7 @@ class Planner:
             "dataset": run.dataset.name,
             "split": split.name,
             "partial": split.partial,
-            "average": run.dataset.average,
+            **run.dataset.mean_rule,
             "options": run.evaluation.model_dump(mode="json", exclude_defaults=True),
             "scorers": gathered,
         }

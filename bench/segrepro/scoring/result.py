@@ -102,7 +102,7 @@ class Result:
         }
         if self.boundary_iou is not None:
             found["boundary_iou"] = interval(
-                seed_counts(self.evaluations, "boundary"), "miou", self.protocol.average
+                seed_counts(self.evaluations, "boundary"), "miou", self.protocol.rule
             )
         return found
 
@@ -113,7 +113,7 @@ class Result:
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        return all_intervals(seed_counts(self.evaluations), self.protocol.average, WITH_DICE)
+        return all_intervals(seed_counts(self.evaluations), self.protocol.rule, WITH_DICE)
 
     @cached_property
     def per_image(self) -> list[dict[str, Any]]:
@@ -204,7 +204,7 @@ class Result:
 
 def result(*evaluations: Evaluation) -> Result:
     """Of one evaluation, or of one for each seed."""
-    evaluation, average = evaluations[0], evaluations[0].protocol.average
+    evaluation, average = evaluations[0], evaluations[0].protocol.rule
 
     def totals(scorer: str) -> np.ndarray:
         """(seeds, 3, classes scored)."""
@@ -248,14 +248,16 @@ def result(*evaluations: Evaluation) -> Result:
 
 def class_distances(evaluation: Evaluation) -> np.ndarray:
     """(C,): each class's HD95, as a mean over the images that hold it. NaN for one that mIU leaves out."""
-    iou = class_iou(evaluation.counts["plain"].sum(axis=0), evaluation.protocol.average)
+    iou = class_iou(evaluation.counts["plain"].sum(axis=0), evaluation.protocol.rule)
     return np.where(np.isnan(iou), np.nan, mean_distances(evaluation.arrays[HD95], 1, len(iou)))
 
 
 def conditions(scores: Result) -> str:
     each = [percent(seed.miou) for seed in scores.seeds] if len(scores.evaluations) > 1 else []
     seeds = f" Scores are means over {len(each)} seeds, whose mIUs are {', '.join(each)}." if each else ""
-    return f"Protocol: {scores.protocol}. mIU averages {scores.classes_averaged} classes.{seeds}"
+    count = scores.protocol.duplicates
+    repeated = f" The benchmark's own training split also holds {count:,} of the photos." if count else ""
+    return f"Protocol: {scores.protocol}. mIU averages {scores.classes_averaged} classes.{seeds}{repeated}"
 
 
 def scored_counts(evaluation: Evaluation, scorer: str = "plain") -> Counts:

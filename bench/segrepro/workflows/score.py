@@ -10,12 +10,15 @@ from typing import Any, Literal
 
 from segrepro.errors import InputError
 from segrepro.protocols import Average
+from segrepro.readers.io.lookup import excluded_classes
 from segrepro.reporting.scores.details import guard_details, write_details
 from segrepro.scoring.arrays import score_arrays
+from segrepro.scoring.diagnostics import VOID_CLASS
 from segrepro.scoring.extras import Extras
 from segrepro.scoring.folders import FileRules, class_list, own_numbering, score_folders, score_split
 from segrepro.scoring.ids import IdRules, checked_average, id_rules, numbered
 from segrepro.scoring.result import Result, result
+from segrepro.store.results import Evaluation
 
 Location = str | PathLike[str]
 
@@ -35,6 +38,7 @@ def score(
     average: Average | None = None,
     mapping: Mapping[int, int] | None = None,
     shift: int = 0,
+    exclude: Iterable[str | int] | str | int = (),
     prediction_ids: Location | None = None,
     threshold: float | None = None,
     palette: Literal["indices"] | None = None,
@@ -63,6 +67,7 @@ def score(
     `prediction_ids` says how the predictions are numbered: "truth", "indices" or a class list's path.
     `threshold` makes soft masks binary. `palette="indices"` ignores the colours of palette masks.
     `truth_names` and `prediction_names` are patterns such as "{}_pred", where {} is the shared part.
+    `exclude` gives the names or indices of classes that are counted, but left out of the means.
     `boundary` and `hd95` add those scores. `images` is the folder of the photos, for the sheets in `out`.
     """
     paths = [
@@ -133,12 +138,29 @@ def score(
             )
         else:
             evaluation = score_arrays(predictions, truths, rules, average or "union", extras)
-    scores = result(evaluation)
+    scores = result(_without(evaluation, [exclude] if isinstance(exclude, str | int) else list(exclude)))
     if out:
         write_details(scores, Path(out))
     for hint in scores.hints:
         warnings.warn(hint, ScoreHint, stacklevel=2)
     return scores
+
+
+def _without(evaluation: Evaluation, exclude: list[str | int]) -> Evaluation:
+    if not exclude:
+        return evaluation
+    arrays, protocol = dict(evaluation.arrays), evaluation.protocol
+    # A class whose id is void is one more that no mean includes.
+    indices = {
+        *excluded_classes(exclude, evaluation.classes, "--exclude"),
+        *protocol.excluded,
+        *arrays.pop(VOID_CLASS, ()),
+    }
+    return replace(
+        evaluation,
+        arrays=arrays,
+        protocol=protocol.model_copy(update={"excluded": tuple(sorted(map(int, indices)))}),
+    )
 
 
 def _check_threshold(threshold: float | None, classes: Sequence[str], renumbered: object) -> None:

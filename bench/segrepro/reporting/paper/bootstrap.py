@@ -8,7 +8,7 @@ import numpy as np
 
 from segrepro.files import digest, file_digest
 from segrepro.metrics import intervals, scores
-from segrepro.protocols import Average
+from segrepro.protocols import MeanRule
 from segrepro.reporting.render.folder import ReportFolder
 from segrepro.store.run_result import RunResult
 
@@ -39,14 +39,14 @@ class Bootstrap:
         self._folder = folder
         self._file_digest = cache(file_digest)
 
-    def estimates(self, counted: Counted, average: Average, by_class: str = "iou") -> list[Estimate]:
+    def estimates(self, counted: Counted, average: MeanRule, by_class: str = "iou") -> list[Estimate]:
         """Of each of WITH_DICE, then of each class's score."""
         return self._folder.memoised(
             f"{self._key(average, counted)}/{by_class}",
             lambda: intervals.all_intervals(counted.stacked(), average, scores.WITH_DICE, by_class).tolist(),
         )
 
-    def differences(self, first: Counted, second: Counted, average: Average, ratio: float) -> list[Estimate]:
+    def differences(self, first: Counted, second: Counted, average: MeanRule, ratio: float) -> list[Estimate]:
         """first − ratio × second in each of WITH_DICE, paired by image."""
 
         def compute() -> list[Estimate]:
@@ -57,7 +57,7 @@ class Bootstrap:
 
         return self._folder.memoised(f"{self._key(average, first, second)}/{ratio}", compute)
 
-    def _key(self, average: Average, *sides: Counted) -> str:
+    def _key(self, average: MeanRule, *sides: Counted) -> str:
         code = [self._file_digest(Path(str(module.__file__))) for module in (intervals, scores)]
         inputs = [
             [name, classes, *(self._file_digest(folder / "evaluation.npz") for folder in outcome.folders)]

@@ -22,7 +22,7 @@ from segrepro.metrics.labels import label_counts, label_precision_recall
 from segrepro.metrics.recall import recall
 from segrepro.metrics.scores import CLASS_SCORES, WITH_DICE, mean_of_known, measure
 from segrepro.profiling.rows import FLOPS_UNIT
-from segrepro.protocols import Average
+from segrepro.protocols import Average, MeanRule
 from segrepro.reporting.paper.bootstrap import Bootstrap, Counted
 from segrepro.reporting.paper.readiness import common_classes
 from segrepro.reporting.paper.reading import Paired, Reading
@@ -145,7 +145,7 @@ def _scored(
     return Reading(
         value=fmean(seeds),
         protocol=without_paths(str(protocol)) + ("" if scorer == "plain" else f"; scorer={scorer}"),
-        scope=protocol.model_dump_json(exclude={"options"}),
+        scope=protocol.scope,
         device=" + ".join(sorted({record.device for record in outcome.records})),
         stand_in=outcome.binding.stand_in,
         oracle=scorer in ("truth-filter", "sweep") or bool(protocol.options.get("oracle")),
@@ -163,17 +163,20 @@ def _from_counts(bootstrap: Bootstrap, outcome: RunResult, scorer: str, kind: st
         return _unscored(name)
     metric = kind if kind in WITH_DICE else "miou"
     average = "all" if kind == "miou_all" else outcome.evaluations[0].protocol.average
-    classes = tuple(np.flatnonzero(common_classes(outcome)).tolist()) if kind == "miou_common" else None
+    classes, excluded = None, outcome.evaluations[0].protocol.excluded
+    if kind == "miou_common":
+        classes = tuple(np.setdiff1d(np.flatnonzero(common_classes(outcome)), excluded).tolist())
+    rule: MeanRule = (average, excluded) if excluded and classes is None else average
     if classes == ():
         return Absent("missing", "no class is in 20 training images")
     counted = Counted(outcome, name, classes)
-    _, low, high = bootstrap.estimates(counted, average)[WITH_DICE.index(metric)]
+    _, low, high = bootstrap.estimates(counted, rule)[WITH_DICE.index(metric)]
     totals = (seed.counts[name].sum(axis=0)[:, counted.columns] for seed in outcome.evaluations)
-    reading = _scored(outcome, name, [float(measure(each, metric, average)) for each in totals], average)
+    reading = _scored(outcome, name, [float(measure(each, metric, rule)) for each in totals], average)
     if classes:
         protocol = f"{reading.protocol}; mean over the {len(classes)} common classes"
         reading = replace(reading, protocol=protocol, scope=f"{reading.scope}{classes}")
-    return replace(reading, interval=(low, high), paired=Paired(counted, metric, average))
+    return replace(reading, interval=(low, high), paired=Paired(counted, metric, rule))
 
 
 def _from_server(outcome: RunResult, scorer: str, name: str | None = None) -> Reading | Absent:
@@ -202,7 +205,7 @@ def _from_sweep(bootstrap: Bootstrap, outcome: RunResult, what: Measure) -> Read
     if len(seeds) < len(sweeps):
         return Absent("missing", f"its sweep never falls to a {what.kind[3:]} of {what.argument:g}")
     # The sweep keeps no counts for single images, so it borrows the width of the plain mIU's interval.
-    plain = bootstrap.estimates(Counted(outcome, "plain"), outcome.evaluations[0].protocol.average)
+    plain = bootstrap.estimates(Counted(outcome, "plain"), outcome.evaluations[0].protocol.rule)
     _, low, high = plain[WITH_DICE.index("miou")]
     mean, margin = fmean(seeds), (high - low) / 2
     return replace(_scored(outcome, "sweep", seeds), bounds=(mean - margin, mean + margin))

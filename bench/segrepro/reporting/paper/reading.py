@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from segrepro.protocols import Average
+from segrepro.protocols import MeanRule
 from segrepro.reporting.paper.bootstrap import Counted
 
 
@@ -12,7 +12,7 @@ class Paired:
 
     counted: Counted
     metric: str
-    average: Average
+    average: MeanRule
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Sweep:
     @classmethod
     def of(cls, seeds: Sequence[Evaluation]) -> "Sweep":
         """The mean over seeds."""
-        average = seeds[0].protocol.average
+        average = seeds[0].protocol.rule
 
         def stacked(name: str) -> np.ndarray:
             return np.stack([seed.arrays[f"sweep/{name}"] for seed in seeds])

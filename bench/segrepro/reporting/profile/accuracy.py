@@ -41,7 +41,7 @@ def stored_scores(rows: Sequence[Row], store: Store) -> list[list[Score]]:
         if counts is None or protocol.options.keys() - _OPTIONS_THAT_COST_NO_TIME:
             continue
         shared = protocol.model_copy(update={"options": {}})
-        miou, bounds = summarise(counts, protocol.average).miou, interval(counts, "miou", protocol.average)
+        miou, bounds = summarise(counts, protocol.rule).miou, interval(counts, "miou", protocol.rule)
         scores.setdefault(shared.model_dump_json(), {})[row.run] = Score(row, shared, miou, *bounds)
     groups = ([group[run] for run in first if run in group] for group in scores.values())
     return sorted(groups, key=lambda group: str(group[0].protocol))

@@ -58,9 +58,7 @@ def compare(first: Result, second: Result, names: tuple[str, str]) -> Comparison
     """Every difference is a − b, of the means over each side's seeds."""
     a, b = first.evaluation, second.evaluation
     _check_comparable(a, b, names)
-    bounds = all_differences(
-        seed_counts(first.evaluations), seed_counts(second.evaluations), a.protocol.average
-    )
+    bounds = all_differences(seed_counts(first.evaluations), seed_counts(second.evaluations), a.protocol.rule)
     effects = paired_effects(first, second, bounds)
     if min(len(first.evaluations), len(second.evaluations)) > 1:
         bounds[:, 1:] = [effect.interval for effect in effects]
@@ -156,7 +154,7 @@ def _check_comparable(a: Evaluation, b: Evaluation, names: tuple[str, str]) -> N
             )
     faults = [
         f"{field} is {own!r} in {names[0]} and {other!r} in {names[1]}"
-        for field in ("dataset", "split", "classes", "average", "images", "partial")
+        for field in ("dataset", "split", "classes", "average", "excluded", "images", "partial")
         if (own := getattr(a.protocol, field)) != (other := getattr(b.protocol, field))
     ]
     if not faults and a.ids != b.ids:

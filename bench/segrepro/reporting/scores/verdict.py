@@ -73,7 +73,7 @@ def describe_verdict(comparison: Mapping[str, Any]) -> str:
 def _scores(side: Result) -> np.ndarray:
     """(seeds, 4 + C)."""
     totals = np.stack([scored_counts(seed).sum(axis=0) for seed in side.evaluations])
-    average = side.protocol.average
+    average = side.protocol.rule
     return np.column_stack(
         [*(measure(totals, metric, average) for metric in METRICS), class_iou(totals, average)]
     )
