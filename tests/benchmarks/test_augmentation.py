@@ -51,6 +51,6 @@ def test_augmentation(benchmark, record, tmp_path, device):
     shares = []
     benchmark.pedantic(lambda: shares.append(added_share()), rounds=sized(3, 1))
     added = statistics.median(shares)
-    note = f"FCN on ResNet-50, {side}² generated images, batch {plain.batch_size}; jitter, hue, blur and rotation"
+    note = f"FCN on ResNet-50, {side}² generated images, batch {plain.batch_size}; {', '.join(EVERY)}"
     record("Time that augmentation adds to a step", note, device, measured=f"{added:.1%}", limit="under 10%")
     assert SMALL or added < MOST_ADDED

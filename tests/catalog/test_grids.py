@@ -85,7 +85,7 @@ def test_a_faulty_grid_is_refused(study, text, message):
 
 
 def test_a_command_cannot_make_the_rows_alike(study):
-    with pytest.raises(InputError, match='varies "recipe.lr"'):
+    with pytest.raises(InputError, match=r'varies "recipe.lr"'):
         resolved(study(SHARED + "vary.lr = [1, 2]"), **{"recipe.lr": 3})
 
 

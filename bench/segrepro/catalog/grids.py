@@ -77,10 +77,9 @@ def written_out(name: str, fields: Any, where: str) -> dict[str, Any]:
     """The `runs`, `tables` and `claims` that a grid stands for, as a study's file would give them."""
     if not isinstance(fields, dict):
         raise InputError(f"{where}: write each grid as a table, such as [grids.losses].")
-    shared = {
-        key: fields[key] for key in fields.keys() & RunDefinition.model_fields - Grid.model_fields.keys()
-    }
-    table = {key: fields[key] for key in fields.keys() & Table.model_fields - {*shared, "rows"}}
+    others = {key: value for key, value in fields.items() if key not in (*Grid.model_fields, "rows")}
+    shared = {key: value for key, value in others.items() if key in RunDefinition.model_fields}
+    table = {key: value for key, value in others.items() if key in Table.model_fields and key not in shared}
     own = {key: value for key, value in fields.items() if key not in shared | table}
     own |= {key: _dotted(own[key]) for key in ("vary", "labels") if isinstance(own.get(key), dict)}
     grid = validated(Grid, own, where)
