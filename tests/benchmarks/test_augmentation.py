@@ -30,7 +30,7 @@ def test_augmentation(benchmark, record, tmp_path, device):
     plain = Recipe(lr=1e-4, steps=1, batch_size=16 if hardware.is_gpu else 2)
 
     def stream(recipe):
-        sampler = Sampler(decoded, np.arange(IMAGES), recipe, seed=0)
+        sampler = Sampler(decoded, np.arange(len(split)), recipe, seed=0)
         return Batches(decoded, sampler, hardware.device, boxes=False).stream(range(100))
 
     def seconds(work, calls):
