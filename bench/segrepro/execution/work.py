@@ -20,6 +20,7 @@ from segrepro.adapters.support.weights import (
     weights_digest,
 )
 from segrepro.catalog.advice import SMALLER_MODEL
+from segrepro.catalog.hooks import hook_identity
 from segrepro.catalog.identity import paths_of
 from segrepro.catalog.papers import Timing
 from segrepro.errors import InputError
@@ -121,6 +122,8 @@ class Work:
         result = {}
         if job.recipe:
             check_trainable(self.model, job.model.name)
+            if hook_identity(job.recipe).get("hooks") != job.identity.get("hooks"):
+                raise InputError("The code of a hook changed after planning. Run the command again.")
             training = train(
                 self.model,
                 split,
@@ -150,7 +153,9 @@ class Work:
     def _report(self, point: Point) -> None:
         """Every point is logged, and those of a long training are shown too."""
         score = "" if point.score is None else f", held-out score {point.score:.2f}"
-        line = f"step {point.step}: {point.train_seconds:.0f} s, loss {point.loss:.4f}{score}"
+        named = ", ".join(f"{name} {loss:.4f}" for name, loss in point.losses.items())
+        loss = f"{point.loss:.4f}" + (f" ({named})" if named else "")
+        line = f"step {point.step}: {point.train_seconds:.0f} s, loss {loss}{score}"
         if point.train_seconds >= 20:
             say(f"  {line}")
         elif self.ranks.leads:
