@@ -33,6 +33,7 @@ def test_only_the_claims_target_doubles_schedules_and_a_proposer_keeps_its_own()
     parts = resolved("oa-seg-doubled", paper="oaseg").parts
     assert (parts["segmenter"].recipe.epochs, parts["proposer"].recipe.steps) == (400, 80_000)
     assert resolved("light-224-doubled", paper="oaseg", steps=7).recipe.steps == 14
+    assert resolved("light-224-doubled", paper="oaseg", schedule_factor=3).recipe.epochs == 240
 
 
 @pytest.mark.parametrize("profile", ["demo", "quick", "fast", "paper"])

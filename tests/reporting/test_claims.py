@@ -193,7 +193,7 @@ def test_a_papers_claim_needs_a_control_and_a_plateau(tmp_path, fault, reason):
     settle(study, 4, 5, 6, **fault)
     assert verdict(study).finding == "inconclusive"
     assert reason in verdict(study).evidence
-    assert verdict(study).command.endswith("--set steps=40")
+    assert verdict(study).command.endswith("--set schedule_factor=2")
 
 
 def test_a_papers_claim_waits_for_its_control_its_twins_and_its_common_classes(tmp_path):

@@ -172,7 +172,8 @@ class Resolver:
             fields = self._settings.without(unused).over_recipe(
                 own.without(unused).over_recipe(base.model_dump())
             )
-            recipe = validated(Recipe, fields, origin).stretched(run.schedule_factor)
+            factor = run.schedule_factor * settings.run_options(origin).schedule_factor
+            recipe = validated(Recipe, fields, origin).stretched(factor)
             beside = [path.parent for path in (self._catalog.recipe_file(recipe_name), model.source) if path]
             if (recipe.colour_jitter or recipe.hue_jitter) and model.modality == "hha":
                 raise InputError(f"{where or name}: HHA images have no colours. Leave out the colour jitter.")

@@ -10,7 +10,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveFloat
 
 from segrepro.catalog.catalog import anchored
 from segrepro.catalog.definitions import (
@@ -30,13 +30,15 @@ Names = frozenset[tuple[str, str]]
 class RunOptions(Definition):
     precision: Precision = "auto"
     seed: NonNegativeInt = 0
+    schedule_factor: PositiveFloat = 1.0
+    """Multiplies the length of every recipe, whatever its unit."""
 
 
 def names(scope: str, fields: Iterable[str]) -> Names:
     return frozenset((scope, field) for field in fields)
 
 
-TRAINING = names("recipe", Recipe.model_fields) | names("run", ["seed"])
+TRAINING = names("recipe", Recipe.model_fields) | names("run", ["seed", "schedule_factor"])
 EVALUATION = names("evaluation", EvaluationOptions.model_fields)
 PRECISION = names("run", ["precision"])
 SEGMENTERS_ONLY = names("recipe", SEGMENTER_FIELDS)

@@ -157,8 +157,7 @@ def write_reports(outcomes: Outcomes, papers: Sequence[Paper], out: Path) -> Sum
     title = f"Results of the {profile} profile"
     exhibits = [exhibit for report in reports for exhibit in report.exhibits]
     verdicts = [verdict for report in reports for verdict in report.verdicts]
-    titles = {report.paper.name: report.paper.title or report.paper.name for report in reports}
-    readme = [*opening(profile, exhibits, title), *findings(titles, verdicts, folder)]
+    readme = [*opening(profile, exhibits, title), *findings(verdicts, folder)]
     readme += [Heading(2, "About these runs"), *map(Paragraph, folder.notes)] if folder.notes else []
     parts = [Part(list(readme))]
     for report in reports:

@@ -16,7 +16,6 @@ from segrepro.catalog.papers import (
     Side,
     doubled,
 )
-from segrepro.catalog.settings import RunOptions
 from segrepro.formatting import counted
 from segrepro.metrics.effects import Effect
 from segrepro.metrics.scores import WITH_DICE
@@ -263,7 +262,7 @@ def _is_as_published(run: RunResult, reading: Reading) -> bool:
     if reading.of_size:
         return not run.binding.size_deviations
     names = (key.rpartition(".")[2] for key in run.binding.settings)
-    unchanged = all(name in RunOptions.model_fields or is_path_parameter(name) for name in names)
+    unchanged = all(name in ("seed", "precision") or is_path_parameter(name) for name in names)
     return run.binding.profile == "paper" and unchanged and not reading.stand_in
 
 

@@ -1,7 +1,7 @@
 """The verdicts as a report shows them: its opening, claims.png and claims.csv."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 from segrepro.formatting import counted
@@ -23,8 +23,8 @@ _RULE = (
 )
 
 
-def findings(titles: Mapping[str, str], verdicts: Sequence[Verdict], folder: ReportFolder) -> list[Node]:
-    """What was decided, then what was measured and is still open. `titles` are the papers', by name."""
+def findings(verdicts: Sequence[Verdict], folder: ReportFolder) -> list[Node]:
+    """What was decided, then what was measured and is still open."""
     picture = _picture(verdicts, folder)
     if not verdicts:
         return []
@@ -38,7 +38,7 @@ def findings(titles: Mapping[str, str], verdicts: Sequence[Verdict], folder: Rep
     nodes: list[Node] = [Heading(2, "What was found"), Paragraph(summary), *([picture] if picture else [])]
     if decided:
         nodes.append(verdicts_table(decided))
-    nodes += [_tally(titles, verdicts), Paragraph(_RULE)]
+    nodes += [_tally(verdicts), Paragraph(_RULE)]
     if measured:
         reasons = [(_stated(each), [*each.reasons, f"needs {each.needs}"]) for each in measured]
         inside = [verdicts_table(measured), *notes("Why", reasons), *how_to_settle(measured)]
@@ -92,10 +92,10 @@ def _picture(verdicts: Sequence[Verdict], folder: ReportFolder) -> Picture | Non
     return Picture(PICTURE, "Each claim's effect with its interval, beside the paper's", png)
 
 
-def _tally(titles: Mapping[str, str], verdicts: Sequence[Verdict]) -> Table:
+def _tally(verdicts: Sequence[Verdict]) -> Table:
     counts = Counter((each.paper, each.finding) for each in verdicts)
     rows = [
-        [titles[paper], *(counts[paper, finding] for finding in get_args(Finding))]
+        [paper, *(counts[paper, finding] for finding in get_args(Finding))]
         for paper in dict.fromkeys(each.paper for each in verdicts)
     ]
     return Table(["Claims of", *get_args(Finding)], rows, labels=1)

@@ -8,7 +8,7 @@ from segrepro.catalog.papers import Paper
 from segrepro.reporting.paper.cells import Exhibit
 from segrepro.reporting.paper.claims import Verdict
 from segrepro.reporting.paper.exhibits import finished_runs
-from segrepro.reporting.render.document import Banner, Heading, Node, Paragraph, notes
+from segrepro.reporting.render.document import Banner, Fold, Heading, Node, Paragraph, notes
 from segrepro.reporting.wording import about_profile
 from segrepro.table import Table, Text
 
@@ -38,14 +38,20 @@ def opening(profile: str, exhibits: Sequence[Exhibit], title: str) -> list[Node]
 def overview(report: PaperReport, drawn: Container[str]) -> list[Node]:
     """`drawn` holds the paths of the exhibits that have a picture."""
     paper = report.paper
-    contents = [
-        [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit, drawn)]
-        for exhibit in report.exhibits
-    ]
+    found, empty = (
+        [
+            [Text(exhibit.layout.heading, link=exhibit.path), _state(exhibit, drawn)]
+            for exhibit in report.exhibits
+            if exhibit.has_results == wanted
+        ]
+        for wanted in (True, False)
+    )
+    header = ["Contents", "Cells"]
     return [
         Heading(2, paper.title or paper.name),
         *([Paragraph(paper.citation)] if paper.citation else []),
-        *([Table(["Contents", "Cells"], contents, labels=2)] if contents else []),
+        *([Table(header, found, labels=2)] if found else []),
+        *([Fold(f"With no results ({len(empty)})", [Table(header, empty, labels=2)])] if empty else []),
         *notes("Errata that concern no one table", [("", paper.errata)]),
     ]
 

@@ -51,12 +51,4 @@ def decaying_rate(run: RunResult) -> Iterator[Obstacle]:
 
 def twice_as_long(run: RunResult) -> dict[str, Any]:
     """The settings that double its schedule."""
-    if not is_trained(run):
-        return {}
-    stage = last_stage(run)
-    recipe = recipe_of(stage)
-    return (
-        {"steps": 2 * stage.training.steps}
-        if "steps" in recipe or not recipe
-        else {"epochs": 2 * recipe["epochs"]}
-    )
+    return {"schedule_factor": 2 * run.binding.settings.get("schedule_factor", 1)}

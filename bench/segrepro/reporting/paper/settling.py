@@ -6,13 +6,13 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from segrepro.catalog.papers import CLAIMS, SIZE_MEASURES, Claim, Paper
+from segrepro.catalog.papers import CLAIMS, SIZE_MEASURES, TARGET_MEASURES, Claim, Paper
 from segrepro.reporting.fairness import ADVISED_SEEDS, Obstacle, set_options
 from segrepro.reporting.outcomes import Outcomes
 from segrepro.store.results import Binding
 
 _LOCATIONS = ("--data", "--catalog")
-_LENGTHS = ("epochs", "steps", "max_steps")
+_CUTS = ("epochs", "steps", "max_steps", "schedule_factor", "max_images")
 
 
 class Settling:
@@ -25,13 +25,15 @@ class Settling:
         runs = [self._paper.runs[name] for name in _runs(claim)]
         data = [Path(run.dataset).name + (f"'s {run.split} split" if run.split else "") for run in runs]
         listed = " and ".join(dict.fromkeys(data))
-        if self._paper.is_own_study or self._paper.proxy or claim.proxy:
+        if not self._has_own_set_up(claim):
             return listed
-        return f"all of {listed}, and a GPU" + ("" if self._profile == "paper" else " for more than a proxy")
+        return f"all of {listed}, and a GPU" + (
+            "" if self._profile_for(claim) == "paper" else " for more than a proxy"
+        )
 
     def command(self, claim: Claim, obstacles: Sequence[Obstacle], seeds_tried: int) -> str:
         """It repeats the folders and settings of the command that last ran the claim's runs."""
-        runs = _runs(claim)
+        runs, profile = _runs(claim), self._profile_for(claim)
         bound = [self._bindings[name] for name in runs if name in self._bindings]
         earlier = next((each.command for each in [*bound, *self._bindings.values()] if each.command), "")
         words = shlex.split(earlier)
@@ -39,19 +41,34 @@ class Settling:
         command += [word for name in runs for word in ("--rows", name)]
         if not _is_of_sizes(claim):
             command += ["--seeds", str(max(ADVISED_SEEDS, 2 * seeds_tried))]
-        command += ["--profile", "quick" if self._profile == "demo" else self._profile]
+        command += ["--profile", profile]
         command += [word for pair in pairwise(words) if pair[0] in _LOCATIONS for word in pair]
         if "--data" not in command and any(map(self._reads_data_folder, runs)):
             command += ["--data", "data"]
+        if profile != self._profile:
+            return shlex.join(command)
         if any(each.only_a_subset for each in bound):
             command.append("--allow-partial")
 
         settings = {key: value for each in bound for key, value in each.settings.items()}
         remedies = {key: value for obstacle in obstacles for key, value in obstacle.settings.items()}
-        if remedies.keys() & {*_LENGTHS} or any(self._outcomes.of(self._paper, run).capped for run in runs):
-            cuts = (*_LENGTHS, "max_images")
-            settings = {key: value for key, value in settings.items() if key.rpartition(".")[2] not in cuts}
+        if any(self._outcomes.of(self._paper, run).capped for run in runs):
+            settings = {key: value for key, value in settings.items() if key.rpartition(".")[2] not in _CUTS}
         return shlex.join([*command, *set_options(settings | remedies)])
+
+    def _has_own_set_up(self, claim: Claim) -> bool:
+        """Whether the `paper` profile runs it as a paper did."""
+        return not (self._paper.is_own_study or self._paper.proxy or claim.proxy)
+
+    def _profile_for(self, claim: Claim) -> str:
+        """A published score, or a target near one, is out of a smaller profile's reach."""
+        if self._has_own_set_up(claim) and any(
+            not side.run or side.measure(metric).kind in TARGET_MEASURES
+            for *sides, metric in claim.comparisons()
+            for side in sides
+        ):
+            return "paper"
+        return "quick" if self._profile == "demo" else self._profile
 
     @cached_property
     def _bindings(self) -> dict[str, Binding]:
