@@ -82,6 +82,13 @@ def test_an_earlier_output_that_is_now_an_input_is_safe(project):
     Path("names.csv").symlink_to("scored/classes.csv")
     with pytest.raises(InputError, match=r"the input names\.csv"):
         segrepro.score("pred", "pred", "names.csv", out="scored")
+    write(Path("listed.toml"), MASKS + 'label_map_path = "scored/classes.csv"')
+    write(
+        Path("data.toml"), 'reader = "auto"\nroot = "pets"\n[options]\nclass_list = "../scored/classes.csv"'
+    )
+    for model, dataset in (("listed.toml", "pets"), ("masks.toml", "data.toml")):
+        with pytest.raises(InputError, match=r"the input .*classes\.csv"):
+            segrepro.evaluate(model, dataset, out="scored")
     for out, cause in (
         ("pets", "dataset's folder"),
         ("pred/details", "the input pred"),

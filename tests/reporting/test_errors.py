@@ -77,3 +77,13 @@ def test_a_stored_evaluation_keeps_its_sheet_when_it_is_reused(tmp_path, drawn):
         )
         assert drawn.pop()[0][0] == "Photo" and (tmp_path / out / "thumbnails.npz").exists()
     assert scores.reused and scores.per_class[1].hd95 == 5
+
+
+def test_predict_paints_in_the_colours_that_a_run_was_trained_with(tmp_path):
+    pets = make_folder(tmp_path / "pets", classes="sky:0,90,200\nsea:10,200,90\nsand:200,200,0\n")
+    run = segrepro.train("fcn-plus", pets, profile="demo", steps=1, store=tmp_path / "runs")
+    [(mask, _)] = segrepro.predict(run, pets / "images/val", out=tmp_path / "out")
+    assert Image.open(mask).getpalette()[:6] == SKY + SEA
+    assert tuple(SEA) in {
+        colour for _, colour in Image.open(tmp_path / "out/legend.png").convert("RGB").getcolors(9999)
+    }

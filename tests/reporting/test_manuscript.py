@@ -54,7 +54,7 @@ def test_a_studys_table_is_one_labelled_float_with_a_row_for_each_method(ablatio
     ]
     # The IoUs are 50/150, 60/140 and 70/130, and each Dice is the share that is right.
     assert base == [
-        *(r"Base \& \$x\$", "43.35", "43.35", r"43.35 $\pm$ 10.27", r"60.00 $\pm$ 10.00"),
+        *(r"Base \& \$x\$", "43.3", "43.3", r"43.35 $\pm$ 10.27", r"60.00 $\pm$ 10.00"),
         *("32.5 M", "60.0", "20.0", "50.0"),
     ]
     assert [ours[0], *ours[-4:]] == [
@@ -64,6 +64,17 @@ def test_a_studys_table_is_one_labelled_float_with_a_row_for_each_method(ablatio
     assert "over 3 seeds" in text and "batch 1 at 8x9 pixels in float32, on Test CPU" in text
     assert r"\lambda" not in ablation.text("mine/table-loss.md")
     assert summary.to_frame().query("row == 'Ours' and column == 'mDice'")["measured"].item() == 80
+
+
+@pytest.mark.parametrize(("classes", "parts"), [(21, 1), (150, 5)])
+def test_only_a_table_too_wide_to_read_is_cut_into_parts(tmp_path, classes, parts):
+    study, names = Study(tmp_path, TABLE), [f"class {number}" for number in range(classes)]
+    seeds = (np.full((2, 3, classes), 100) - [[wrong], [0], [0]] for wrong in (10, 20))
+    study.bind("a", *(study.evaluation(seed, classes=names) for seed in seeds))
+    study.report()
+    text = study.text("mine/table-loss.tex")
+    assert (text.count(r"\begin{table}"), text.count(r"\begin{tabular}")) == (1, parts)
+    assert re.findall(r"class \d+", text) == names
 
 
 @pytest.mark.latex
@@ -131,7 +142,7 @@ def test_reproduce_times_its_runs_and_measures_hd95_for_the_table(tmp_path, monk
     values = {cell["column"]: float(cell["measured"]) for cell in read_csv(tmp_path / "out/results.csv")}
     assert first.to_frame().shape[0] == 7
     assert values["gflops"] == pytest.approx(2 * 3 * 3 * 20 * 50 / 1e9, abs=1e-6)
-    assert values["images_per_second"] == pytest.approx(2000 / values["latency_ms"], rel=0.9)
+    assert values["images_per_second"] == pytest.approx(2000 / values["latency_ms"], rel=1e-3)
     assert values["HD95"] == pytest.approx(np.mean([values[name] for name in ("background", "cat", "dog")]))
     assert re.search("<th[^>]*>gflops</th>", first._repr_html_())
     assert segrepro.reproduce("study.toml", device="cpu", out="out").reused

@@ -143,7 +143,8 @@ class Work:
             seen = set() if split.generated or not job.recipe else set(split.image_digests)
             if "start_from" in job.upstream:
                 seen |= images_trained_on(self._weights(job.upstream["start_from"]))
-            save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes, seen)
+            colours = split.dataset.colours.tolist() if split.dataset.reader.colours else ()
+            save_weights(self.model, self._folder / WEIGHTS, job.model, split.dataset.classes, seen, colours)
             paths = {
                 label: os.path.relpath(path, self.store.root) for label, path in paths_of(job.model).items()
             }

@@ -40,4 +40,5 @@ def forward_speed(
     if row.status != OK:
         raise SegreproError(f"Timing {name} gave: {row.status}. Change [timing] in the study.")
     measured = row.model_dump(include={"gflops", "latency_ms", "size", "batch_size"})
-    return measured | {"images_per_second": row.forward_images_per_second}
+    # From the median too, so that the two columns agree.
+    return measured | {"images_per_second": 1000 * timing.batch_size / measured["latency_ms"]}

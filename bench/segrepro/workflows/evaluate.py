@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from segrepro.catalog.identity import paths_of
 from segrepro.catalog.runs import Run
 from segrepro.catalog.settings import EVALUATION, PRECISION
 from segrepro.errors import InputError
@@ -134,19 +135,25 @@ def _evaluate(
     if not isinstance(model, str | PathLike | RunResult):
         scores = result(_of_an_object(request, model, files, split, modality, wanted, folder))
     elif keep:
-        found = resolve_model(request, model, files.definition)
+        found = _guarded(resolve_model(request, model, files.definition), folder)
         run = _as_jobs(request, found, files, split, wanted, name)
         scores = stored_scores(run)
         for seed, own in zip(scores.seeds, () if folder else run.folders, strict=False):
             write_details(seed, own)
         say(f"Evaluation {run.name} ({run.records[0].key}); details are in {folder or run.folders[0]}.")
     else:
-        seeds = resolve_model(request, model, files.definition).by_seed()
+        seeds = _guarded(resolve_model(request, model, files.definition), folder).by_seed()
         loaded = ((seed.load(len(files.classes)), seed.spec.modality) for seed in seeds)
         scores = result(*(_score(request, each, files, split, own, wanted, folder) for each, own in loaded))
     if folder:
         write_details(scores, folder)
     return scores
+
+
+def _guarded(model: Model, out: Path | None) -> Model:
+    """An earlier output, such as classes.csv, may now be one of the model's files."""
+    guard_details(out, filter(Path.is_file, map(Path, paths_of(model.spec).values())))
+    return model
 
 
 def _of_an_object(

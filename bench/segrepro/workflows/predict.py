@@ -5,9 +5,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from segrepro.adapters.support.verify import Check, verify
+from segrepro.adapters.support.weights import read_metadata
 from segrepro.catalog.models import parameter_names
 from segrepro.catalog.settings import EVALUATION, PRECISION, names
 from segrepro.errors import InputError
@@ -67,6 +69,10 @@ def predict(
     else:
         adapter, own = _load(found, classes)
         listed, colours = own.names, class_colours(len(own.names), own.file_ids, own.colours)
+        trained_in = ((found.weights and read_metadata(found.weights)) or {}).get("colours", ())
+        colours = (
+            np.array(trained_in, np.uint8) if len(trained_in) == len(listed) and not own.colours else colours
+        )
     written = predict_images(adapter, paths, colours, chosen, hardware, Path(out), like)
     outputs.write({_LEGEND: draw_legend(listed, colours)})
     return written

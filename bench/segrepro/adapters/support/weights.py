@@ -51,15 +51,21 @@ def save_plain(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str])
 
 
 def save_weights(
-    model: nn.Module, path: Path, spec: ModelSpec, classes: Sequence[str], images: Iterable[str] = ()
+    model: nn.Module,
+    path: Path,
+    spec: ModelSpec,
+    classes: Sequence[str],
+    images: Iterable[str] = (),
+    colours: Sequence[Sequence[int]] = (),
 ) -> None:
     """`images` are the digests of those it was trained on, to which those of its starting weights are added.
 
-    The file names no folder of this machine.
+    `colours` are the classes', if their list gives some. The file names no folder of this machine.
     """
     definition = map_paths(stored_spec(model, spec), lambda _, value: f"…/{Path(value).name}")
     inherited = (image for layer in model.modules() for image in getattr(layer, "trained_on", None) or ())
     metadata = {"model": definition.model_dump(mode="json"), "classes": list(classes)}
+    metadata |= {"colours": colours} if colours else {}
     save_tensors(model.state_dict(), path, metadata | {"trained_on": sorted({*images, *inherited})})
 
 

@@ -59,7 +59,9 @@ def _table(exhibit: Exhibit, block: Block) -> Table:
     def shown(cell: Cell | None) -> Text:
         if cell is None or cell.status == "quoted":
             return Text(cell.published if cell else "–")
-        text = value_text(cell, spread=cell.column in table.columns)
+        text = value_text(cell)
+        if cell.reading and cell.column not in table.columns:
+            text = f"{cell.reading.value:.1f}"
         if cell.reading and cell.reading.value and kinds.get(cell.column) == "parameters":
             text = abbreviated(cell.reading.value)
         return Text(text, marks.get((cell.row, cell.column), ""))

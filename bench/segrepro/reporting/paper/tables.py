@@ -114,10 +114,10 @@ def _results(cells: list[Cell], marks: _Marks) -> list[_Tier]:
     ]
 
 
-def value_text(cell: Cell, spread: bool = True) -> str:
+def value_text(cell: Cell) -> str:
     if cell.reading is None:
         return "–"
-    deviation = "" if cell.seed_sd is None or not spread else f" ± {cell.seed_sd:{cell.reading.spec}}"
+    deviation = "" if cell.seed_sd is None else f" ± {cell.seed_sd:{cell.reading.spec}}"
     return cell.reading.unmet or f"{cell.reading.value:{cell.reading.spec}}{deviation}"
 
 

@@ -1,11 +1,14 @@
 """Tables as one LaTeX float that needs no package, and compiles both alone and under \\input."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from segrepro.markup import escape_latex, one_line
 from segrepro.table import Table, Text
 
-_WIDEST_CHARACTERS = 150
+_WIDEST_CHARACTERS = 130
+_WIDEST_WITH_CLASSES = 240
+"""Papers set PASCAL VOC's 21 classes and a few other columns in one table, however small."""
 
 # LaTeX sets \@nodocument to \relax once a document has begun.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax\def\segreproend{}\else
@@ -38,12 +41,13 @@ def latex(
 
 def _legible_parts(table: Table) -> Iterator[Table]:
     """A table too wide to shrink is cut into even parts, each of which repeats its labels."""
-    labels, widths = table.labels or 0, []
+    labels, widths, widest = table.labels or 0, [], _WIDEST_CHARACTERS
     for title, *cells in zip(table.header, *table.rows, strict=True):
-        title = "" if isinstance(title, Text) and title.upright else title
+        if isinstance(title, Text) and title.upright:
+            title, widest = "", _WIDEST_WITH_CLASSES
         widths.append(2 + max(len(one_line(cell)) for cell in (title, *cells)))
     figures = range(labels, len(widths))
-    parts = -(-sum(widths[labels:]) // max(_WIDEST_CHARACTERS - sum(widths[:labels]), 50))
-    each = -(-len(figures) // max(parts, 1))
-    for start in range(0, len(figures), max(each, 1)):
+    parts = math.ceil(sum(widths[labels:]) / max(widest - sum(widths[:labels]), widest / 2))
+    each = math.ceil(len(figures) / parts) if figures else 1
+    for start in range(0, len(figures), each):
         yield table.select([*range(labels), *figures[start : start + each]])

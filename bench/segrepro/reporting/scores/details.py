@@ -50,7 +50,8 @@ def guard_details(
         raise InputError(
             f"{out} is the dataset's folder, where classes.csv is a class list. Choose another --out."
         )
-    Outputs(folder, _NAMES, inputs)
+    listed = dataset and dataset.definition.options.get("class_list")
+    Outputs(folder, _NAMES, [*inputs, dataset.reader.root / listed if dataset and listed else None])
 
 
 def write_details(scores: Result, out: Path) -> None:
