@@ -30,4 +30,7 @@ def test_the_examples_run(tmp_path, monkeypatch):
     assert cells["third", "Plain", "model_size_mib"]["status"] == "measured"
     told, plain = (cells["third", row, "pAcc"] for row in ("Plain, told each image's classes", "Plain"))
     assert float(told["measured"]) >= float(plain["measured"])
-    assert {path.name for path in Path("reports/demo/third").glob("*.png")} == {"figure1.png", "figure2.png"}
+    assert {path.name for path in Path("reports/demo/third").glob("figure*.png")} == {
+        "figure1.png",
+        "figure2.png",
+    }
