@@ -63,16 +63,16 @@ gpu-check:
 SIMULATE = OMP_NUM_THREADS=1 $(BIN)/python tests/simulator/simulate.py
 GPU_TESTS = pytest -q -p no:cacheprovider -m "(cuda or simulator) and not detectron2"
 
-# One core for each card. The two tests that cost most and depend least on the card are shared out.
+# One core for each card. Two slow sets of tests do not depend on the card, so only one runs them.
 test-gpu: .venv/.dev
 	$(MAKE) --jobs 2 --keep-going --output-sync=target test-t4 test-ampere
 
 test-t4: .venv/.dev
-	$(SIMULATE) t4 $(GPU_TESTS) -k "not inductor" $(ARGS)
+	$(SIMULATE) t4 $(GPU_TESTS) -k "not inductor and not unfit_machines" $(ARGS)
 
 test-ampere: .venv/.dev
-	$(SIMULATE) ampere $(GPU_TESTS) -k "not unfit_machines" $(ARGS)
+	$(SIMULATE) ampere $(GPU_TESTS) $(ARGS)
 
 gpu-budgets: .venv/.dev
-	$(SIMULATE) --gib 80 ampere python tests/support/footprints.py
-	$(SIMULATE) t4 python tests/support/full_size.py
+	$(SIMULATE) --gib 80 ampere python tests/support/footprints.py $(ARGS)
+	$(SIMULATE) t4 python tests/support/full_size.py $(ARGS)

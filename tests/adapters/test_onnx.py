@@ -192,6 +192,6 @@ def test_faults_name_their_fix(tmp_path, graph, more, message):
 def test_a_runtime_without_cuda_is_refused_on_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
     export(tmp_path / "m.onnx")
-    adapter = built(definition(tmp_path)).cuda()
+    adapter = built(definition(tmp_path))
     with pytest.raises(InputError, match=r"--device cpu, or install an onnxruntime-gpu"):
         adapter.predict(torch.zeros(1, 3, 8, 8, dtype=torch.uint8, device="cuda"))

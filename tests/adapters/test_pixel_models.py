@@ -62,10 +62,10 @@ def test_a_void_batch_costs_nothing(name):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_bfloat16_stays_close_to_float32(name, device):
+def test_mixed_precision_stays_close_to_float32(name, device):
     model, batch = with_random_scorers(build_model(name)), random_batch(name, (75, 100))
     expected = total_loss(model, batch).item()
-    hardware = Hardware.choose(device, "bfloat16")
+    hardware = Hardware.choose(device, "bfloat16" if device == "cpu" else "auto")
     hardware.place(model)
     batch = Batch(batch.images.to(device), batch.labels.to(device))
     with hardware.autocast():

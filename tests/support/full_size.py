@@ -1,7 +1,7 @@
 """Takes full-size training steps of the shipped recipes on a GPU, and counts memory, launches and waits.
 
-Usage: full_size.py [FILE]. On the simulator it computes no values, and rewrites the table of budgets in
-docs/gpu.md. On a real GPU it writes its memory to FILE, in the same form.
+Usage: full_size.py [--all | FILE]. On the simulator, with no values, it adds new recipes to the table of
+budgets in docs/gpu.md, or with --all measures every one again. Given a FILE, it writes the table there.
 """
 
 import math
@@ -164,29 +164,36 @@ def _second_step(case, hardware, folder):
     return Cost(tuple(batch.labels.shape), torch.cuda.max_memory_reserved() / 2**30, *counts)
 
 
+def documented_rows():
+    lines = _TABLE.search(DOCS.read_text(encoding="utf-8"))[0].splitlines()[2:]
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+    return {(row[0], row[1]): row for row in rows}
+
+
 def budgets():
     """The documented (GiB, launches) of each (profile, run)."""
-    rows = [line.strip("| ").split("|") for line in _TABLE.search(DOCS.read_text())[0].splitlines()[2:]]
-    return {(row[0].strip(), row[1].strip()): (float(row[4]), int(row[5])) for row in rows}
+    return {key: (float(row[4]), int(row[5])) for key, row in documented_rows().items()}
 
 
-def main(out=None):
-    hardware, rows = Hardware.choose("cuda"), []
-    for key, case in shipped_cases().items():
-        try:
-            cost = step_cost(case, hardware)
-        except OutOfMemoryError:
-            rows.append((*key, case.recipe.batch_size, case.classes, "out of memory", None))
-            continue
-        rows.append((*key, "×".join(map(str, cost.shape)), case.classes, f"{cost.gib:.1f}", cost.launches))
-        print(*rows[-1], f"with {cost.waits} waits" if cost.waits else "", file=sys.stderr)
-    table = re.sub(r"-{4,}", "---", re.sub(r" +", " ", Table(HEADER, rows).markdown())).strip() + "\n"
-    if out:
-        Path(out).write_text(table, encoding="utf-8")
-    elif SIMULATED:
-        DOCS.write_text(_TABLE.sub(lambda _: table, DOCS.read_text()))
-    else:
+def measured_row(key, case):
+    try:
+        cost = step_cost(case, Hardware.choose("cuda"))
+    except OutOfMemoryError:
+        return *key, case.recipe.batch_size, case.classes, "out of memory", None
+    return *key, "×".join(map(str, cost.shape)), case.classes, f"{cost.gib:.1f}", cost.launches
+
+
+def main(argument=None):
+    to_docs = argument in (None, "--all")
+    if to_docs and not SIMULATED:
         sys.exit(__doc__)
+    kept = {} if argument else documented_rows()
+    rows = [kept.get(key) or measured_row(key, case) for key, case in shipped_cases().items()]
+    table = re.sub(r"-{4,}", "---", re.sub(r" +", " ", Table(HEADER, rows).markdown())).strip() + "\n"
+    if to_docs:
+        DOCS.write_text(_TABLE.sub(lambda _: table, DOCS.read_text(encoding="utf-8")), encoding="utf-8")
+    else:
+        Path(argument).write_text(table, encoding="utf-8")
 
 
 if __name__ == "__main__":
