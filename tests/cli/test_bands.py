@@ -15,7 +15,9 @@ from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.models import specify
 from segrepro.cli.main import main
-from user_folders import save, write
+from segrepro.workflows.matching import run_to_train
+from segrepro.workflows.request import Request
+from user_folders import make_folder, save, write
 
 NETWORK = """from torch import nn
 def make(classes{}):
@@ -82,6 +84,17 @@ def test_built_in_networks_take_a_fifth_band(name):
     with torch.no_grad():
         scores = next(iter(model.eval().predict(images).scores.values()))
     assert scores.shape[:2] == (1, 3) and scores.isfinite().all()
+
+
+def test_the_default_recipe_suits_a_small_folder_and_a_new_network(tmp_path):
+    folder, model = str(make_folder(tmp_path / "d")), str(write(tmp_path / "m.toml", MODEL))
+
+    def recipe(name, **options):
+        found = run_to_train(Request.parse(**options).on(folder), name, folder).recipe
+        return found.total_steps(2), found.head_lr_factor
+
+    assert recipe("fcn-plus")[0] == 200 and recipe("fcn-plus", epochs=4)[0] == 1
+    assert recipe(model) == (200, 5) and recipe(model, lr=0.1) == recipe(model, profile="quick") == (200, 1)
 
 
 def test_a_one_channel_network_gets_the_grey_of_a_photo(tmp_path):

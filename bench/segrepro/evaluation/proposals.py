@@ -18,6 +18,7 @@ from segrepro.networks import rpn
 from segrepro.progress import track
 from segrepro.protocols import Proposer
 from segrepro.readers.dataset import Split
+from segrepro.readers.io.bands import as_rgb
 from segrepro.readers.io.palette import BOX_COLOURS
 from segrepro.readers.io.prefetch import in_threads
 from segrepro.scoring.protocol import evenly_spaced, protocol_of
@@ -106,7 +107,7 @@ def _drawn(image: np.ndarray, boxes: np.ndarray, objects: np.ndarray) -> Image.I
     height, width = image.shape[:2]
     scale = _GALLERY_SIDE / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    picture = Image.fromarray(image[..., :3]).resize(size)
+    picture = Image.fromarray(as_rgb(image)).resize(size)
     hits = (box_iou(boxes, objects) >= MIN_IOU).any(axis=1)
     pen = ImageDraw.Draw(picture)
     for group, colour, thickness in ((boxes[~hits], _MISS, 1), (boxes[hits], _HIT, 2), (objects, _OBJECT, 2)):

@@ -15,7 +15,8 @@ _LEAST_SIDE = 16
 def image_megapixels(split: Split) -> list[float]:
     """Of a few images, evenly spaced."""
     return [
-        math.prod(split.image(index).shape[:2]) / 1e6 for index in evenly_spaced(len(split), _SAMPLED_IMAGES)
+        math.prod(split.stored_image(index).shape[:2]) / 1e6
+        for index in evenly_spaced(len(split), _SAMPLED_IMAGES)
     ]
 
 

@@ -89,7 +89,7 @@ def rank(
     # Timed last and together, on images of the dataset's own size.
     device, precision = request.resources.device.partition(",")[0], request.settings.run_options().precision
     files = request.planner.dataset(request.dataset(dataset))
-    size = files.split(files.report_split).image(0).shape[:2]
+    size = files.split(files.report_split).stored_image(0).shape[:2]
     runs = [run for run, _ in results.values()]
     timed = profile_rows(
         runs, store=request.store.root, size=[size], measure=(), device=device, precision=precision
