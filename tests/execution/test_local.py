@@ -7,9 +7,10 @@ import torch
 from rich.console import Console
 
 from forked import is_gone, wait_until
+from segrepro.catalog.definitions import RunDefinition
 from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError, SegreproError
-from segrepro.execution import devices, execute
+from segrepro.execution import cores, devices, execute
 from segrepro.execution.backends import local
 from segrepro.execution.devices import listed_devices
 from segrepro.execution.logs import LOG, copied_to_log
@@ -18,6 +19,7 @@ from segrepro.execution.schedule import Schedule
 from segrepro.execution.status import table
 from segrepro.planning.jobs import Job
 from segrepro.store.store import Store
+from segrepro.workflows.request import Request
 
 
 def workers_of(command):
@@ -123,6 +125,31 @@ def test_jobs_leave_a_process_whose_gpu_a_failure_has_spoilt(tmp_path, monkeypat
     jobs = {each.key: each for each in (job("first"), job("second"))}
     execute.execute(jobs, Store(tmp_path), Resources())
     assert list(places.values()) == ["here", ["cuda:0"] if spoilt else "here"]
+
+
+@pytest.mark.parametrize(("device", "steps", "shared"), [("auto", 9000, 4), ("auto", 1, 0), ("cpu", 9000, 0)])
+def test_small_jobs_share_the_cores_once_the_large_ones_are_done(
+    tmp_path, monkeypatch, device, steps, shared
+):
+    request = Request.parse(store=tmp_path, profile="quick", steps=steps)
+    run = request.resolver().resolve("probe", RunDefinition(model="probe", dataset="demo"))
+    for seed in range(2):
+        request.planner.train_and_evaluate(run, seed, ())
+    places = []
+
+    def run_on_workers(schedule, _resources, names, among):
+        while job := schedule.next(among):
+            places.append((job.kind, names))
+            schedule.end(job, None)
+
+    monkeypatch.setattr(execute, "run_job", lambda job, *_: places.append((job.kind, "here")))
+    monkeypatch.setattr(local, "run_on_workers", run_on_workers)
+    monkeypatch.setattr(devices, "listed_devices", lambda _text: ["cpu"])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(cores, "_WORKER_BYTES", 1)
+    assert not execute.execute(request.planner.jobs, request.store, Resources(device))
+    assert [place for _, place in places] == ["here"] * (6 - shared) + [["cpu", "cpu"]] * shared
+    assert {place for kind, place in places if kind == "features"} == {"here"}
 
 
 def test_a_chain_of_jobs_takes_one_device_and_a_fork_two(tmp_path):

@@ -204,6 +204,20 @@ def test_what_a_cache_cannot_follow_is_refused_before_any_work(project, model, s
     assert not project.store.keys()
 
 
+def test_the_plan_shows_the_disk_that_the_cache_will_take(project, tmp_path):
+    study = tmp_path / "mine.toml"
+    study.write_text(
+        '[runs.a]\nmodel = "probe"\ndataset = "data"\nset = { steps = 1 }\n'
+        '[tables.1]\nrows = [{ label = "A", run = "a" }]'
+    )
+    options = [study, "--store", project.store.root, "--profile", "demo", "--device", "cpu"]
+    planned = run_json("plan", *options)["disk_bytes"]
+    assert "Cached features will take about" in run("plan", *options).stdout
+    assert run("reproduce", *options, "--out", tmp_path / "out").exit_code == 0
+    assert planned == sum(record.result["size_bytes"] for record in project.caches().values())
+    assert run_json("plan", *options)["disk_bytes"] == 0
+
+
 def test_too_little_disk_is_refused_before_any_work(project, monkeypatch):
     needed = 10 * 2 * (8 * 8 * 48 + 4 * 4 * 192 + 2 * 2 * 96)  # images, bytes, and the trunk's three maps
     usage = shutil.disk_usage(project.data)

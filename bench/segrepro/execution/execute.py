@@ -81,13 +81,16 @@ def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[st
         run_on_slurm(schedule, resources, resources.slurm)
         return schedule.failures
 
+    from segrepro.execution.cores import side_by_side
     from segrepro.execution.devices import listed_devices
     from segrepro.execution.preflight import holds_objects
 
     here_only = any(map(holds_objects, schedule.jobs.values()))
     devices = listed_devices(resources.device)[: 1 if here_only else schedule.width]
     if len(devices) == 1:
-        _run_here(schedule, replace(resources, device=devices[0]))
+        shares_cores = devices == ["cpu"] and not here_only
+        small, cores = side_by_side(schedule, resources) if shares_cores else (set(), 1)
+        _run_here(schedule, replace(resources, device=devices[0]), small, cores)
     if schedule.unfinished:
         from segrepro.execution.backends.local import run_on_workers
 
@@ -95,12 +98,19 @@ def execute(jobs: dict[str, Job], store: Store, resources: Resources) -> dict[st
     return schedule.failures
 
 
-def _run_here(schedule: Schedule, resources: Resources) -> None:
-    """Stops early if a job breaks the GPU for this process. A worker can still run the others."""
+def _run_here(schedule: Schedule, resources: Resources, small: set[str], cores: int) -> None:
+    """Run each job here with every thread, but the `small` ones on `cores` workers once no other can start.
+
+    Stops early if a job breaks the GPU for this process. A worker can still run the others.
+    """
+    from segrepro.execution.backends.local import run_on_workers
     from segrepro.execution.devices import is_broken
 
+    large = schedule.jobs.keys() - small
     while schedule.unfinished:
-        if (job := schedule.next()) is None:
+        if (job := schedule.next(large)) is None:
+            if small:
+                run_on_workers(schedule, resources, ["cpu"] * cores, small)
             time.sleep(_RETRY_SECONDS if schedule.unfinished else 0)
             continue
         schedule.start(job)

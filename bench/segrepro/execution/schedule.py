@@ -1,6 +1,7 @@
 """Which of a plan's jobs may start, and how each one ended."""
 
 import time
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from segrepro.errors import SegreproError
@@ -50,10 +51,12 @@ class Schedule:
         firsts = [job for job in heavy.values() if not heavy.keys() & set(job.needs)]
         return max(1, len(firsts) + len(needed) - len(set(needed)))
 
-    def next(self) -> Job | None:
-        """The first job that has all it needs, and that no other command is running."""
+    def next(self, among: Container[str] | None = None) -> Job | None:
+        """The first job, of all or `among` some, that has all it needs and that no other command runs."""
         elsewhere = []
         for key, job in list(self.waiting.items()):
+            if among is not None and key not in among:
+                continue
             if any(need in self.waiting or need in self.running for need in job.needs):
                 continue
             # A timing waits for an idle machine.

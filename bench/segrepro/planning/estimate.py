@@ -13,14 +13,18 @@ from segrepro.planning.gpu_memory import Need, gpu_need
 from segrepro.planning.jobs import Job
 from segrepro.planning.pixels import image_megapixels, input_megapixels, mean_sample_megapixels, number
 from segrepro.readers.io.prefetch import worker_count
+from segrepro.store.features import VALUE_BYTES
 from segrepro.store.results import JobRecord
 from segrepro.store.store import Store
 
 _PASSES_PER_STEP = 3  # forward, and backward for both inputs and weights
 _FROZEN_STAGE_SHARE = 0.1  # of the arithmetic, which then has no backward pass
 _ASSUMED_GFLOP_PER_MEGAPIXEL = 400.0  # about a ResNet-50 with a decoder
+_ASSUMED_VALUES_PER_PIXEL = 14.0  # the last three stages of a ResNet-50
 _OVERHEAD_GFLOP_PER_IMAGE = 0.25  # the arithmetic that would fit in the time spent outside the network
 _LABEL_GFLOP_PER_MEGAPIXEL = 15.0  # the same, for augmentation and the loss
+_PROBE_HEAD_SHARE = 0.005  # of the arithmetic of a model whose whole trunk is always frozen
+_SMALL_GFLOP_PER_IMAGE = 2.0
 _THREAD_POWER = 0.8  # two threads train about 1.7 times as fast as one
 _STARTUP_SECONDS = 0.3
 _LONG_ENOUGH_SECONDS = 20.0
@@ -48,6 +52,25 @@ class Estimator:
         if job.data is None or job.kind == "speed":
             return _STARTUP_SECONDS
         return _STARTUP_SECONDS + _gflop(job, statistics.mean(self._images(job))) / self._rate(job)
+
+    def is_small(self, job: Job) -> bool:
+        """Whether its network does so little with an image that more threads would mostly wait."""
+        return job.data is None or _image_gflop(job, max(self._images(job))) < _SMALL_GFLOP_PER_IMAGE
+
+    def cache_bytes(self, job: Job) -> int | None:
+        """What a features job will write, by the figures in the model's definition."""
+        if job.kind != "features" or job.data is None or job.model.features is None:
+            return None
+        model, sizes = job.model, job.model.features.values_per_pixel
+        names = (
+            str(model.parameters.get("trunk")).partition(".")[0],
+            f"frozen-{number(model, 'frozen_stages')}",
+        )
+        values = next(
+            (sizes[name] for name in (*names, "default") if name in sizes), _ASSUMED_VALUES_PER_PIXEL
+        )
+        seen = math.prod(job.view.resize) / 1e6 if job.view.resize else statistics.mean(self._images(job))
+        return round(job.data.images * input_megapixels(model, seen) * 1e6 * values * VALUE_BYTES)
 
     def gpu_need(self, job: Job) -> Need | None:
         """With no card to ask, as on a cluster's login node, `auto` is taken for mixed precision."""
@@ -111,9 +134,10 @@ def _gflop(job: Job, megapixels: float) -> float:
     recipe, options, images = job.recipe, job.options, job.data.images
     if job.kind != "train":
         views = sum(scale**2 for scale in options.test_scales) * (1 + options.test_flip)
-        seen = math.prod(options.warp) / 1e6 if options.warp else megapixels
+        size = options.warp or job.view.resize
+        seen = math.prod(size) / 1e6 if size else megapixels
         reads_boxes = "proposals" in job.upstream and not job.model.parts
-        each = _OVERHEAD_GFLOP_PER_IMAGE if reads_boxes else _prediction(job.model, seen)
+        each = _OVERHEAD_GFLOP_PER_IMAGE if reads_boxes else _image_gflop(job, seen)
         return min(images, options.max_images or images) * views * each
     if recipe is None:
         return 0.0
@@ -122,12 +146,22 @@ def _gflop(job: Job, megapixels: float) -> float:
         (_PASSES_PER_STEP * (1 - frozen) + frozen) * _cost(job.model) * number(job.model, "zoom", 1) ** 2
     )
     sample = (network + _LABEL_GFLOP_PER_MEGAPIXEL) * mean_sample_megapixels(recipe, megapixels)
+    seen = math.prod(recipe.resize) / 1e6 if recipe.resize else megapixels
+    if recipe.cache_features:
+        sample = _PASSES_PER_STEP * (_image_gflop(job, seen) - _OVERHEAD_GFLOP_PER_IMAGE)
     steps = recipe.total_steps(images)
     validated = min(steps, recipe.validations) * recipe.held_out(images)
-    seen = math.prod(recipe.resize) / 1e6 if recipe.resize else megapixels
-    return steps * recipe.batch_size * (sample + _OVERHEAD_GFLOP_PER_IMAGE) + validated * _prediction(
-        job.model, seen
+    return steps * recipe.batch_size * (sample + _OVERHEAD_GFLOP_PER_IMAGE) + validated * _image_gflop(
+        job, seen
     )
+
+
+def _image_gflop(job: Job, megapixels: float) -> float:
+    """One forward pass of what the job runs: the frozen layers, the layers after them, or all."""
+    network = _prediction(job.model, megapixels) - _OVERHEAD_GFLOP_PER_IMAGE
+    frozen = _FROZEN_STAGE_SHARE * number(job.model, "frozen_stages") or 1 - _PROBE_HEAD_SHARE
+    share = frozen if job.kind == "features" else 1 - frozen if "features" in job.upstream else 1
+    return share * network + _OVERHEAD_GFLOP_PER_IMAGE
 
 
 def _cost(model: ModelSpec) -> float:

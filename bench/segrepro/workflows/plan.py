@@ -15,6 +15,7 @@ from segrepro.catalog.runs import require_effect
 from segrepro.catalog.settings import EVALUATION, PRECISION, TRAINING
 from segrepro.catalog.targets import Target, select
 from segrepro.execution.execute import pending
+from segrepro.formatting import in_units
 from segrepro.planning.bindings import Binder
 from segrepro.planning.estimate import Estimator
 from segrepro.planning.gpu_memory import Need
@@ -113,6 +114,7 @@ def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **opt
     estimator = Estimator(store, device)
     waiting = pending(planned.jobs, store)
     seconds = {key: estimator.seconds(job) for key, job in waiting.items()}
+    disk = {key: size for key, job in waiting.items() if (size := estimator.cache_bytes(job))}
     needs = {key: need for key, job in waiting.items() if (need := estimator.gpu_need(job))}
     bindings = {(binding.paper, binding.run): binding for binding in planned.bindings}
     listed = {}
@@ -140,11 +142,13 @@ def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **opt
                 "job": job.label,
                 "state": store.state(key),
                 "seconds": seconds.get(key),
+                "disk_bytes": disk.get(key),
                 "gpu_gib": round(needs[key].gib, 1) if key in needs else None,
             }
             for key, job in planned.jobs.items()
         ],
         "seconds": sum(seconds.values()),
+        "disk_bytes": sum(disk.values()),
         "calibrated": estimator.calibrated,
         "warnings": _warnings(device, estimator.card, [(waiting[key], need) for key, need in needs.items()]),
     }
@@ -174,6 +178,7 @@ def describe(plan: dict[str, Any]) -> str:
             job["key"],
             job["state"],
             duration(job["seconds"]) if job["seconds"] else "",
+            in_units(job["disk_bytes"]) if job["disk_bytes"] else "",
             f"{job['gpu_gib']} GiB" if job["gpu_gib"] else "",
         )
         for job in plan["jobs"]
@@ -183,10 +188,14 @@ def describe(plan: dict[str, Any]) -> str:
     if left:
         basis = "at the speed of this store's finished jobs" if plan["calibrated"] else "at an assumed speed"
         total += f": about {duration(plan['seconds'])} on one device, {basis}"
+    if plan["disk_bytes"]:
+        total += f". Cached features will take about {in_units(plan['disk_bytes'])} of disk"
     sections = [
         Table(["Target", "Row", "Run", "State", "Note"], rows).text(borders=False),
         "\n".join(f"[{number}] {lack}" for number, lack in enumerate(lacks, start=1)),
-        Table(["Job", "", "Key", "State", "Estimate", "On a GPU"], jobs).text(borders=False) if jobs else "",
+        Table(["Job", "", "Key", "State", "Estimate", "Disk", "On a GPU"], jobs).text(borders=False)
+        if jobs
+        else "",
         f"{total}.",
         "\n".join(f"Warning: {warning}" for warning in plan["warnings"]),
     ]

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Pipe, wait
@@ -25,16 +26,21 @@ _REFRESH_SECONDS = 0.5
 _CHECKPOINT_SECONDS = 60.0
 
 
-def run_on_workers(schedule: Schedule, resources: Resources, devices: list[str]) -> None:
+def run_on_workers(
+    schedule: Schedule, resources: Resources, devices: list[str], among: Container[str] | None = None
+) -> None:
+    """With `among`, it runs those keys' jobs alone, and returns once none of them is running or can start."""
     threads = max(1, torch.get_num_threads() // len(devices))
     workers = [_Worker(schedule.store, replace(resources, device=device), threads) for device in devices]
     try:
         with showing(schedule) as refresh:
             while schedule.unfinished:
                 for worker in workers:
-                    if worker.job is None and (job := schedule.next()):
+                    if worker.job is None and (job := schedule.next(among)):
                         schedule.start(job, worker.resources.device)
                         worker.begin(job)
+                if among is not None and not schedule.running:
+                    return
                 refresh()
                 busy = {worker.connection: (worker, worker.job) for worker in workers if worker.job}
                 answered = wait(busy, _REFRESH_SECONDS if schedule.unfinished else 0)
