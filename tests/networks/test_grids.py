@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from segrepro.networks import grids
 from segrepro.networks.grids import fuse, span_image
 
 
@@ -31,3 +32,9 @@ def test_fusing_keeps_positions_whichever_way_the_trunk_rounds(cells):
     fused = fuse([torch.zeros(1, 1, 2, cells), centres(4, 16).view(1, 1, 1, 4)])
     assert fused.shape == (1, 1, 2, cells)
     assert fused[0, 0, 0, 1:7].tolist() == centres(8, 8)[1:7].tolist()
+
+
+def test_an_exported_graph_zooms_to_the_same_sizes(monkeypatch):
+    monkeypatch.setattr(grids, "is_exporting", lambda: True)
+    for zoom in 0.25, 0.5, 0.75, 1.5:
+        assert all(grids.zoomed(side, zoom) == max(1, round(side * zoom)) for side in range(1, 200))

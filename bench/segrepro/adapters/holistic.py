@@ -11,7 +11,7 @@ from segrepro.adapters.base import TorchAdapter, pixel_loss
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.resize import warp, warp_labels
 from segrepro.errors import InputError
-from segrepro.networks.grids import at_least, cell_count
+from segrepro.networks.grids import cell_count, zoomed
 from segrepro.networks.holistic import (
     certain_logits,
     classes_in_cells,
@@ -68,8 +68,7 @@ class Plus(TorchAdapter):
         return self.normalise(images if self.zoom == 1 else warp(images, self._zoomed_size(images)))
 
     def _zoomed_size(self, images: Tensor) -> tuple[int, int]:
-        sides = images.shape[-2:]
-        height, width = sides if self.zoom == 1 else (at_least(1, round(side * self.zoom)) for side in sides)
+        height, width = (zoomed(side, self.zoom) for side in images.shape[-2:])
         return height, width
 
 

@@ -7,6 +7,7 @@ An exported graph must serve every size, so there each function takes its genera
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import cast
 
 import torch
@@ -25,6 +26,17 @@ def at_least(least: int, side: int) -> int:
 
 def cell_count(pixels: int, stride: int) -> int:
     return (pixels + stride - 1) // stride
+
+
+def zoomed(side: int, zoom: float) -> int:
+    if zoom == 1:
+        return side
+    if not is_exporting():
+        return max(1, round(side * zoom))
+    # A saved graph has no `round`, so this rounds halves to even in integers.
+    top, bottom = Fraction(zoom).limit_denominator(1000).as_integer_ratio()
+    doubled = 2 * side * top + bottom
+    return at_least(1, (doubled - doubled // (2 * bottom) % 2) // (2 * bottom))
 
 
 def pad_small(images: Tensor) -> Tensor:
