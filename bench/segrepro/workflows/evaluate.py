@@ -152,7 +152,7 @@ def _evaluate(
 
 def _guarded(model: Model, out: Path | None) -> Model:
     """An earlier output, such as classes.csv, may now be one of the model's files."""
-    guard_details(out, filter(Path.is_file, map(Path, paths_of(model.spec).values())))
+    guard_details(out, [path for path in map(Path, paths_of(model.spec).values()) if path.is_file()])
     return model
 
 

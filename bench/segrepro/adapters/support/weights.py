@@ -64,7 +64,7 @@ def save_weights(
     """
     definition = map_paths(stored_spec(model, spec), lambda _, value: f"…/{Path(value).name}")
     inherited = (image for layer in model.modules() for image in getattr(layer, "trained_on", None) or ())
-    metadata = {"model": definition.model_dump(mode="json"), "classes": list(classes)}
+    metadata: dict[str, object] = {"model": definition.model_dump(mode="json"), "classes": list(classes)}
     metadata |= {"colours": colours} if colours else {}
     save_tensors(model.state_dict(), path, metadata | {"trained_on": sorted({*images, *inherited})})
 

@@ -80,7 +80,7 @@ def draw_legend(names: Sequence[str], colours: np.ndarray) -> bytes:
 
 
 def add_legend(area: Figure | SubFigure, key: Key, place: Any = "outside lower center") -> None:
-    patches = [Patch(facecolor=np.divide(colour, 255), edgecolor="grey") for _, colour in key]
+    patches = [Patch(facecolor=tuple(np.divide(colour, 255)), edgecolor="grey") for _, colour in key]
     # matplotlib leaves out a label that starts with an underscore.
     names = [f" {name}" for name, _ in key]
     columns = int(area.bbox.width / area.dpi // _NAME_INCHES)

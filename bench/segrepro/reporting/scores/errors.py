@@ -40,7 +40,10 @@ def error_sheet(title: str, sides: Mapping[str, Evaluation], captions: Mapping[i
         pictures = [painted(mask, colours) for mask in (truth, *predictions)]
         pictures.append(painted(np.where(truth == VOID, VOID, errors), np.array(list(verdicts.values()))))
         rows.append(
-            (f"{_shortened(first.ids[position])}\n{captions[position]}", [photo] * with_photos + pictures)
+            (
+                f"{_shortened(first.ids[position])}\n{captions[position]}",
+                [photo, *pictures] if with_photos and photo is not None else pictures,
+            )
         )
         masks += [truth, *predictions]
     headings: Sequence[str] = [*["Photo"] * with_photos, "Truth", *sides, "Errors"]
