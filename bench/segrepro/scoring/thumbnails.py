@@ -57,5 +57,6 @@ def read_thumbnails(file: bytes, positions: Sequence[int]) -> tuple[list[Thumbna
         inflater = zlib.decompressobj()
         labels = inflater.decompress(images[edges[position] : edges[position + 1]].tobytes())
         photo = np.asarray(Image.open(io.BytesIO(inflater.unused_data))) if inflater.unused_data else None
-        thumbnails.append(Thumbnail(*np.load(io.BytesIO(labels)), photo))
+        truth, prediction = np.load(io.BytesIO(labels))
+        thumbnails.append(Thumbnail(truth, prediction, photo))
     return thumbnails, colours
