@@ -146,8 +146,9 @@ def test_a_threshold_for_probabilities():
 @pytest.mark.parametrize(("orientation", "size"), [(3, (3, 4)), (2, (3, 4)), (6, (4, 4))])
 def test_exif_turns_that_no_size_settles(tmp_path, orientation, size):
     save_photo(make_folder(tmp_path, ids=np.zeros(size, np.uint8)) / "images/val/c.jpg", size, orientation)
-    with pytest.raises(InputError, match=r"c\.jpg.*dataset\.toml `upright = true`.*`upright = false`"):
-        opened(tmp_path).split("val").image(0)
+    with pytest.raises(InputError, match=r"c\.jpg.*`upright = true`.*`upright = false`.*dataset\.toml"):
+        opened(tmp_path).split("val")
+    assert "EXIF" in refusal("data check .") and opened(tmp_path).split("val", images=False).ids == ("c",)
     turned, stored = (
         opened(define(tmp_path, f"options.upright = {each}")).split("val").image(0)
         for each in ("true", "false")

@@ -185,7 +185,7 @@ def test_a_copy_has_the_same_fingerprint(root, tmp_path):
     "change",
     [
         lambda root: save(root / "masks/train/a.png", IDS[::-1]),
-        lambda root: save_photo(root / "images/train/a.jpg", orientation=3),
+        lambda root: save_photo(root / "images/train/a.jpg", orientation=6),
         lambda root: write(root / "classes.txt", "background\ndog\ncat"),
         lambda root: write(root / "classes.txt", "0,background\n1,cat\n3,dog"),
         lambda root: define(root, "options.upright = false"),
@@ -236,7 +236,7 @@ def test_an_images_digest_follows_its_pixels_alone(root, tmp_path):
     a, b = opened(root).split("train").image_digests
     photo, other = root / "images/train/a.jpg", make_folder(tmp_path / "other", ["train/x", "val/y"])
     stored, exif = photo.read_bytes(), Image.Exif()
-    exif[0x0112] = 3
+    exif[0x0112] = 6
     segment = b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes()
     (other / "images/train/x.jpg").write_bytes(stored[:2] + segment + stored[2:])
     (other / "images/val/y.jpg").unlink()

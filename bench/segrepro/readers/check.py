@@ -86,6 +86,7 @@ def _check_split(dataset: Dataset, name: str, findings: Findings) -> None:
         findings.faults += [shortfall, *(f"{path} is missing." for path in absent)]
     elif whole.partial:
         findings.notes.append(f"The {name} split is a subset, so results on it are stand-ins.")
+    findings.faults += dataset.reader.photo_faults(name, whole.ids)
     # A file whose partner is missing is checked too, so that one pass finds everything.
     split = replace(whole, ids=listed) if shortfall else whole
     pixels, images = np.zeros((2, len(dataset.classes) + 1), np.int64)

@@ -81,6 +81,8 @@ class Dataset(Source):
             split, absent = self.survey(name, modality, images=images)
             if shortfall := self.shortfall(split, absent):
                 raise MissingDataError(shortfall)
+            if images and (faults := self.reader.photo_faults(name, split.ids)):
+                raise InputError(first_few(faults))
             for held_out in ("val", "test") if name == "train" else (name,):
                 if leak := self.leak("train", held_out, images=images):
                     raise InputError(leak)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -118,17 +119,21 @@ class Folder(Reader):
         return self.place(split).masks / f"{renamed(image_id, *found.patterns) or image_id}.png"
 
     def image(self, split: str, image_id: str) -> np.ndarray:
-        path = self.image_path(split, image_id)
-        image = read_image(path, upright=self.options.upright is not False)
-        # After a quarter turn of an oblong photo, the mask's size shows which way it was drawn.
-        unsettled = self.options.upright is None and is_rotated(path)
-        if unsettled and image.shape[:2] == image_size(path, upright=False) and self.labelled(split):
-            raise InputError(
-                f"{path} has an EXIF rotation that leaves its size the same, so its mask could have been "
-                f"drawn either way. Look at the pair, and set {self.among_options} `upright = true` if masks "
-                "match the photos as a viewer shows them, or `upright = false` if as they are stored."
-            )
-        return image
+        return read_image(self.image_path(split, image_id), upright=self.options.upright is not False)
+
+    def photo_faults(self, split: str, ids: Sequence[str]) -> list[str]:
+        """After a quarter turn of an oblong photo, the mask's size shows which way it was drawn."""
+        if self.options.upright is not None or not self.labelled(split):
+            return []
+        photos = {f"turn {path}": path for path in (self.image_path(split, image_id) for image_id in ids)}
+        turns = self.hashes.named(photos, lambda name: "unsettled" if _turns_unseen(photos[name]) else "")
+        if not (unsettled := [path for name, path in photos.items() if turns[name]]):
+            return []
+        return [
+            f"EXIF rotations leave the size of {some(unsettled)} the same, so the masks could have been "
+            "drawn either way. Look at a pair. If masks match the photos as a viewer shows them, set "
+            f"`upright = true`, and if as they are stored, `upright = false`, {self.among_options}."
+        ]
 
     def faults(self) -> list[str]:
         duplicates = [fault for key in self.places for fault in self.found(key).duplicates]
@@ -327,3 +332,9 @@ class Folder(Reader):
             f"{self.among_options}."
         )
         return [advice] if conflict else []
+
+
+def _turns_unseen(photo: Path) -> bool:
+    with suppress(InputError):  # A damaged photo is reported when it is read.
+        return is_rotated(photo) and image_size(photo) == image_size(photo, upright=False)
+    return False

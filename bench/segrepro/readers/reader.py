@@ -120,6 +120,10 @@ class Reader:
         """Whatever else makes the dataset unusable. `data check` lists these, and other commands stop."""
         return ()
 
+    def photo_faults(self, split: str, ids: Sequence[str]) -> Sequence[str]:
+        """The same for these samples' photos, which are on disk. Scoring masks does not need them."""
+        return ()
+
     def notes(self) -> Sequence[str]:
         """What `data check` should tell the user about how the files were understood."""
         return ()

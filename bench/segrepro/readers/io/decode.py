@@ -61,7 +61,8 @@ def is_rotated(path: Path) -> bool:
         return False
     with _opened(path) as image:
         # A PNG's `getexif` would decode it, to look for EXIF after the pixels.
-        return "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+        tagged = image.format != "PNG" or "exif" in image.info
+        return tagged and image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
 
 
 def read_palette(path: Path) -> bytes:
