@@ -201,7 +201,7 @@ class Work:
         return {"images": len(evaluation.ids), "weights": self._weights_digest()}
 
     def _weights_digest(self) -> str:
-        """Of their contents, since one key trains to other weights on another machine.
+        """A digest of the evaluated tensors, since one key trains to other weights on another machine.
 
         The prefix keeps a spreadsheet from reading it as a number.
         """

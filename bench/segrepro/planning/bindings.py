@@ -16,7 +16,7 @@ from segrepro.store.results import Binding
 
 
 class Binder:
-    """`published`: the paper quotes numbers. `published_sizes`: the runs whose sizes are among them."""
+    """Binds a paper's runs. It may quote numbers (`published`), some of them runs' sizes."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Binder:
             return Resolver(self._catalog, self._paper, self._profile, settings).named(run.name)
 
     def _size(self, run: Run, faithful: Run) -> dict[str, Any]:
-        """Of the network that is scored. A size that the paper publishes is of the paper's own network,
+        """The job that counts the scored network's size. A size that the paper publishes is of its own network,
         which needs no data, under the same `--set`."""
         if run.name not in self._published_sizes and (run.model, run.dataset) != (
             faithful.model,

@@ -104,7 +104,7 @@ class Estimator:
 
 
 def _threads() -> int:
-    """As torch will choose, without importing it."""
+    """The number of threads that torch will choose, found without importing it."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(asked), worker_count()) if asked.isdecimal() and int(asked) else worker_count()
 

@@ -214,7 +214,7 @@ class Planner:
         return self.jobs.setdefault(job.key, job)
 
     def _code_identity(self, kind: JobKind, model: ModelSpec) -> dict[str, Any]:
-        """Empty for a built-in model, whose `version` stands for its code."""
+        """The code that a job's key covers. For a built-in model, `version` stands for it."""
         predicts = kind in ("evaluate", "propose", "speed")
         code = self.code(model).identity(training=not predicts)
         if predicts and model.version != 1:  # stored weights may be run by a later version

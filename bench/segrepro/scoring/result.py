@@ -203,7 +203,7 @@ class Result:
 
 
 def result(*evaluations: Evaluation) -> Result:
-    """Of one evaluation, or of one for each seed."""
+    """The scores of one evaluation, or their means over one for each seed."""
     evaluation, average = evaluations[0], evaluations[0].protocol.rule
 
     def totals(scorer: str) -> np.ndarray:

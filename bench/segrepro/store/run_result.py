@@ -49,7 +49,7 @@ class RunResult:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Of all the jobs that it refers to, earliest first. Some may be unfinished."""
+        """The keys of all the jobs that it refers to, earliest first. Some may be unfinished."""
         binding = self.binding
         stages = [key for seed in binding.trainings for key in seed]
         every = [*stages, *binding.weights, *binding.evaluations, binding.size, binding.speed]
@@ -57,7 +57,7 @@ class RunResult:
 
     @property
     def key(self) -> str:
-        """Of the job that holds its first seed's weights or, if it trained none, its score."""
+        """The key of its first seed's training or, if it trained nothing, of its evaluation."""
         return next(iter(self.binding.weights or self.binding.evaluations or self.keys), "")
 
     @property
@@ -108,17 +108,17 @@ class RunResult:
 
     @cached_property
     def records(self) -> tuple[JobRecord, ...]:
-        """Of the evaluation jobs."""
+        """The record of each seed's evaluation job."""
         return tuple(map(self.store.record, self._scored))
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        """Of the evaluation jobs."""
+        """The folder of each seed's evaluation job."""
         return tuple(map(self.store.folder, self._scored))
 
     @cached_property
     def stages(self) -> tuple[tuple[Stage, ...], ...]:
-        """Of each seed whose training has finished, earliest stage first."""
+        """The training stages of each seed that has finished, earliest first."""
         finished = (keys for keys in self.binding.trainings if not keys or not self._unfinished(list(keys)))
         records = (map(self.store.record, keys) for keys in finished)
         # A job that only puts trained parts together takes no steps.
@@ -129,22 +129,22 @@ class RunResult:
 
     @property
     def unlabelled(self) -> bool:
-        """Only an evaluation server can score it."""
+        """Whether its split has no labels, so that only an evaluation server can score it."""
         return any(not found.counts and "proposals/found" not in found.arrays for found in self.evaluations)
 
     @property
     def capped(self) -> bool:
-        """It is a stand-in for another reason than that its dataset is a declared subset."""
+        """Whether it is a stand-in for another reason than that its dataset is a declared subset."""
         return bool(self.binding.stand_in) and not self.binding.only_a_subset
 
     @property
     def jobs(self) -> list[JobRecord]:
-        """Those that trained and evaluated it."""
+        """The records of the jobs that trained and evaluated it."""
         return [*(stage.record for stages in self.stages for stage in stages), *self.records]
 
     @property
     def deviations(self) -> tuple[str, ...]:
-        """The plan's, and the precision and padding, which the machine chooses once a job runs."""
+        """Its departures from the paper: the plan's, and any reduced precision that a job chose."""
         reduced = sorted({record.precision for record in self.jobs} - {"float32"})
         chosen = [f"{name} arithmetic, on float32 weights" for name in reduced]
         if any(record.result.get("padded_to") for record in self.jobs):

@@ -153,7 +153,7 @@ def _rows(
     keep: bool,
     measurement: Callable[..., Measurement] | None,
 ) -> Iterator[Row]:
-    """Without conditions, only sizes, for which no weights are built."""
+    """Measure each model. Without conditions, count only its size, for which no weights are built."""
     counts = [_class_count(model, asked) for model, _, _ in models]
     for place, ((model, recipe, facts), classes) in enumerate(zip(models, counts, strict=True), 1):
         if conditions is None:

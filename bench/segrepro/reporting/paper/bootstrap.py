@@ -40,7 +40,7 @@ class Bootstrap:
         self._file_digest = cache(file_digest)
 
     def estimates(self, counted: Counted, average: MeanRule, by_class: str = "iou") -> list[Estimate]:
-        """Of each of WITH_DICE, then of each class's score."""
+        """A run's value and interval for each of METRICS, then for each class's IoU."""
         return self._folder.memoised(
             f"{self._key(average, counted)}/{by_class}",
             lambda: intervals.all_intervals(counted.stacked(), average, scores.WITH_DICE, by_class).tolist(),

@@ -109,7 +109,7 @@ class Exhibit:
 
     @property
     def path(self) -> str:
-        """Of its files in the report's folder, without a suffix."""
+        """The path of the exhibit's files in the report's folder, without a suffix."""
         return f"{self.layout.paper.name}/{self.layout.name}"
 
     @property

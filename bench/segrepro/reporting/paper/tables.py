@@ -148,7 +148,7 @@ def _grid(block: Block, lines: list[tuple[Line, list[_Tier]]], caption: str) -> 
 
 
 def _one_column_grid(column: str, shown: list[tuple[Line, list[_Tier]]], caption: str) -> Table:
-    """With room to spare, a row's tiers go side by side."""
+    """A table of one measure, with a row's published and measured values side by side."""
     sourced = []
     for line, tiers in shown:
         texts = {"published" if name == "quoted" else name: by_column[column] for name, by_column in tiers}

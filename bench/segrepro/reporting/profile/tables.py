@@ -155,7 +155,7 @@ def page(rows: Sequence[Row], with_accuracy: bool) -> str:
 
 
 def _table(rows: Sequence[Row], conditions: list[Column], columns: list[Column]) -> Table | None:
-    """Without the rows and columns that would be empty. A row that broke off stays, to say so."""
+    """A profile's table, less empty rows and columns. A row that failed stays, to say so."""
     measured = [row for row in rows if any(value(row) not in (None, "") for _, value in columns)]
     is_speed = any(title == "Images/s" for title, _ in columns)
     every = [("Model", lambda row: row.model), *conditions, *columns]

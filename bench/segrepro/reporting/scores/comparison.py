@@ -45,7 +45,7 @@ class Comparison(dict[str, Any]):
         return data_frame(dict(zip(_COLUMNS, row, strict=True)) for row in self.rows())
 
     def describe(self) -> str:
-        """For a terminal: the details first, so that the result is still on the screen at the end."""
+        """The comparison for a terminal: details first, so that the result ends up on the screen."""
         return as_text(part for section in reversed(_sections(self)) for part in section)
 
     __str__ = describe
