@@ -63,7 +63,7 @@ class Hardware:
                 # torch refuses to read the older flag once the newer is set, and the older sets both.
                 for flags, current in ((cudnn, cudnn.conv), (matmul, matmul)):  # type: ignore[attr-defined]
                     if current.fp32_precision == "tf32":
-                        flags.allow_tf32 = False  # type: ignore[attr-defined]
+                        flags.allow_tf32 = False  # type: ignore[union-attr]
                         restore.callback(setattr, flags, "allow_tf32", True)
             yield
 

@@ -48,7 +48,9 @@ def summed_loss(scores: Tensor, labels: Tensor, weights: Tensor, gradient: Tenso
         del logs
     if strips.stretched and gathered is not None and target is not None:
         _resize_back(gathered, target)
-    losses = F.threshold_(chosen, IMPOSSIBLE, -math.inf).masked_fill_(labels == VOID, 0).mul_(weight).neg_()
+    losses = (
+        torch.threshold_(chosen, IMPOSSIBLE, -math.inf).masked_fill_(labels == VOID, 0).mul_(weight).neg_()
+    )
     return torch.stack([losses, weight]).flatten(1).sum(1)
 
 

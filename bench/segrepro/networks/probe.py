@@ -64,7 +64,7 @@ class ProbeHead(nn.Module):
         projected = []
         for projection, features in zip(self.projections, maps, strict=True):
             if features.shape[-1] > grid[-1]:
-                features = F.adaptive_avg_pool2d(features, grid)
+                features = F.adaptive_avg_pool2d(features, (grid[0], grid[1]))
             features = _as_map(projection(_as_cells(features)))
             projected.append(
                 features if features.shape[-2:] == grid else F.interpolate(features, grid, mode="bilinear")
@@ -99,7 +99,7 @@ class PatchNetwork(nn.Module):
 
     def forward(self, features: Tensor, grid: tuple[int, int]) -> Tensor:
         """(N, C, *grid) logits."""
-        cells = self.projection(_as_cells(F.adaptive_avg_pool2d(features, grid)))
+        cells = self.projection(_as_cells(F.adaptive_avg_pool2d(features, (grid[0], grid[1]))))
         return self.scorer(
             _as_map(F.gelu(self.norm(cells + self.whole_image(cells.mean((1, 2), keepdim=True)))))
         )

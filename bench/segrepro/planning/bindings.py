@@ -72,7 +72,7 @@ class Binder:
             return Resolver(self._catalog, self._paper, self._profile, settings).named(run.name)
 
     def _size(self, run: Run, faithful: Run) -> dict[str, Any]:
-        """The job that counts the scored network's size. A size that the paper publishes is of its own network,
+        """The job that counts the scored network. A size that the paper publishes is of its own network,
         which needs no data, under the same `--set`."""
         if run.name not in self._published_sizes and (run.model, run.dataset) != (
             faithful.model,

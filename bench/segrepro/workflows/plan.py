@@ -115,7 +115,7 @@ def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **opt
     waiting = pending(planned.jobs, store)
     seconds = {key: estimator.seconds(job) for key, job in waiting.items()}
     disk = {key: size for key, job in waiting.items() if (size := estimator.cache_bytes(job))}
-    needs = {key: need for key, job in waiting.items() if (need := estimator.gpu_need(job))}
+    needs = {key: memory for key, job in waiting.items() if (memory := estimator.gpu_need(job))}
     bindings = {(binding.paper, binding.run): binding for binding in planned.bindings}
     listed = {}
     for target in targets:

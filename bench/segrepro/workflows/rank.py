@@ -75,16 +75,16 @@ def rank(
     settings = request.settings.as_dict()
     if any(key.rpartition(".")[2] in ("trunk", "trunk_path") for key in settings):
         raise InputError("List the trunks as arguments, each as NAME or NAME=FILE, and not with --set.")
-    shared = {key: value for key, value in options.items() if key not in settings} | {"settings": {}}
+    shared = {key: value for key, value in options.items() if key not in (*settings, "settings")}
     at_training = request.settings.without(EVALUATION).as_dict()
     at_testing = request.settings.only(EVALUATION | PRECISION).as_dict()
     prefix = f"{request.catalog.model(fspath(model)).name}-{request.dataset(dataset).name}"
     request.settings.evaluation_options()  # a bad one is refused before the training, and not after it
     results = {}
     for trunk, path in chosen.items():
-        own = {"settings": at_training | {"trunk": trunk, "trunk_path": path}}
-        run = train(model, dataset, name=f"{prefix}-{trunk}", seeds=seeds, **shared | own)
-        results[trunk] = run, evaluate(run, dataset, **shared | {"settings": at_testing})
+        own = at_training | {"trunk": trunk, "trunk_path": path}
+        run = train(model, dataset, name=f"{prefix}-{trunk}", seeds=seeds, settings=own, **shared)
+        results[trunk] = run, evaluate(run, dataset, settings=at_testing, **shared)
 
     # Timed last and together, on images of the dataset's own size.
     device, precision = request.resources.device.partition(",")[0], request.settings.run_options().precision
