@@ -43,7 +43,7 @@ def test_the_walk(tmp_path, monkeypatch):
     for command in commands:
         run(command.removeprefix("segrepro "))
 
-    claims = read_csv(REPORT / "claims.csv")
+    claims = read_csv(REPORT.parent / "claims.csv")
     assert [claim["seeds"] for claim in claims] == ["3"] * 3
     assert all(claim["verdict"] in ("supported", "contradicted", "inconclusive") for claim in claims)
     assert all(float(claim["low"]) < float(claim["effect"]) < float(claim["high"]) for claim in claims)
@@ -55,7 +55,7 @@ def test_the_walk(tmp_path, monkeypatch):
     np.testing.assert_allclose(logits, segrepro.load(commands[1].split()[2])(images).detach(), atol=1e-4)
 
     table = (REPORT / "table-parts.tex").read_text(encoding="utf-8")
-    assert all(part in table for part in (r"\toprule", r"\label", r"\pm", "CE + edge, cutout"))
+    assert all(part in table for part in (r"\toprule", r"\label", r"\pm", "CE + edge / cutout"))
     if shutil.which("pdflatex"):
         body = rf"\begin{{document}}\input{{{REPORT}/table-parts}}\end{{document}}"
         Path("paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs,graphicx}" + body)
@@ -82,16 +82,16 @@ def test_editing_a_hook_makes_its_runs_stale_and_trains_them_again(tmp_path, mon
 
     def statuses():
         rows = read_csv(Path("reports/quick/results.csv"))
-        return [row["status"] for row in rows if row["column"] == "mIU"]
+        return [(row["status"], "stale" in str(row)) for row in rows if row["column"] == "mIU"]
 
     run("reproduce study/s.toml")
-    assert statuses() == ["measured", "measured"]
+    assert statuses() == [("measured", False)] * 2
     assert any("hooks:own" in log.read_text() for log in Path("runs/jobs").glob("*/log.txt"))
     run("profile --curves g-hooks-own --out curves")
     assert float(read_csv(Path("curves/curves.csv"))[0]["loss:hooks:own"]) > 0
 
     Path("study/scale.py").write_text("SCALE = 2")
     CliRunner().invoke(main, ["report", "study/s.toml"])
-    assert statuses() == ["measured", "stale"]
+    assert statuses() == [("measured", False), ("missing", True)]
     assert "Reused 2 of 4 jobs" in run("reproduce study/s.toml").output
-    assert statuses() == ["measured", "measured"]
+    assert statuses() == [("measured", False)] * 2

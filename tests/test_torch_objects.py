@@ -163,8 +163,9 @@ def test_a_module_trains_and_its_run_serves_everywhere(kind):
     loaded, score = segrepro.load(run.name), segrepro.evaluate(run, val, precision="float32")
     assert score.miou == pytest.approx(by_hand(loaded, Squares(100, prepare=FLOATS["0 to 1"])), abs=1e-4)
     assert score.miou > miou(model, val)
-    assert score.miou == miou(run, Squares(100))
-    assert segrepro.compare(run, segrepro.evaluate(model, val, classes=3)) is not None
+    assert score.miou == miou(run, Squares(100)) == miou(loaded, Squares(100))
+    before = segrepro.evaluate(model, val, classes=3, precision="float32")
+    assert segrepro.compare(run, before)["miou"]["difference"] == pytest.approx(score.miou - before.miou)
     with pytest.raises(InputError, match="trained on 2 of"):
         miou(run, Squares(5))
 
@@ -179,6 +180,20 @@ def test_a_module_trains_and_its_run_serves_everywhere(kind):
     else:
         with pytest.raises(InputError, match="Sequential was a Python object in another process"):
             segrepro.load(run)
+
+
+def test_a_modules_run_predicts_exports_and_trains_on(tmp_path):
+    run = segrepro.train(network(nn.Sequential), Squares(), classes=3, **SHORT)
+    expected = segrepro.load(run)(IMAGE[None] / 255).argmax(1)[0]
+    Image.fromarray(IMAGE.permute(1, 2, 0).numpy()).save("photo.png")
+    segrepro.predict(run, "photo.png", out="out", precision="float32")
+    segrepro.export(run, to="network.pt2")
+
+    assert np.array_equal(Image.open("out/masks/photo.png"), expected)
+    assert torch.equal(torch.export.load("network.pt2").module()(IMAGE[None] / 255).argmax(1)[0], expected)
+    further = segrepro.train(segrepro.load(run), Squares(50), **SHORT)
+    with pytest.raises(InputError, match="trained on 7 of"):
+        miou(further, Squares())
 
 
 def test_a_dataset_trains_as_its_folder_does_and_leaks_across_forms(tmp_path):

@@ -37,7 +37,7 @@ def test_each_combination_is_a_run_a_row_and_a_claim(study):
     assert {(run.recipe.lr, run.options.seed, paper.runs[run.name].seeds) for run in resolved(paper)} == {
         (1, 2, 3)
     }
-    assert paper.tables["g"].rows[3].label == "50% & Dice, crop=32/32"
+    assert paper.tables["g"].rows[3].label == "50% & Dice / crop=32/32"
     assert [(claim.higher[0].run, claim.lower[0].run) for claim in paper.claims] == [
         (name, "g-ce-none") for name in list(paper.runs)[1:]
     ]

@@ -86,6 +86,16 @@ def test_compiling_changes_nothing_and_leaves_new_shapes_eager(graphs):
     assert len(graphs) == 4
 
 
+def test_a_sum_of_losses_compiles_and_still_names_its_terms(graphs):
+    recipe = Recipe(lr=0.01, steps=1000, loss="dice + focal + ohem")
+    learner = Trainer(seeded(), recipe, CPU, 1000)
+    for step in range(SOON + 2):
+        loss = learner.step(square_batch(16), step)
+        assert len(learner.named_losses) == 3
+        torch.testing.assert_close(sum(learner.named_losses.values()), loss)
+    assert len(graphs) == 2
+
+
 def test_photographs_of_many_sizes_are_padded_to_a_few():
     photos = [(375, 500)] * 5 + [(333, 500), (334, 500), (500, 375), (500, 333), (281, 500)]
     scales = (0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3)

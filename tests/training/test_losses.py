@@ -126,6 +126,14 @@ def test_built_in_segmenters_take_the_loss(name):
     assert 0 < losses.named["dice"] < 1
 
 
+def test_cached_features_take_the_loss():
+    model, batch = build_model("probe").eval(), random_batch("probe", (64, 64))
+    losses = Losses(model, recipe(loss=EVERY, cache_features=True))
+    cached = Batch(0 * batch.images, batch.labels, features=model.frozen_features(batch.images))
+    torch.testing.assert_close(losses(cached), losses(batch))
+    assert len(losses.named) == 5
+
+
 def test_a_model_with_its_own_loss_refuses_another():
     class Own(Small):
         def losses(self, batch):

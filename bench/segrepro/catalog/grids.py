@@ -101,7 +101,7 @@ def written_out(name: str, fields: Any, where: str) -> dict[str, Any]:
             "varied": (*settings,),
         }
         runs[slug] = run.model_copy(update=changes)
-        rows.append(row := {"label": ", ".join(labels.values()), "run": slug})
+        rows.append(row := {"label": " / ".join(labels.values()), "run": slug})
         if (baseline := baselines.setdefault(run.dataset, row)) is not row and grid.metric:
             sides = {
                 "higher": slug,
