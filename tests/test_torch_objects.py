@@ -165,7 +165,9 @@ def test_a_module_trains_and_its_run_serves_everywhere(kind):
     assert score.miou > miou(model, val)
     assert score.miou == miou(run, Squares(100)) == miou(loaded, Squares(100))
     before = segrepro.evaluate(model, val, classes=3, precision="float32")
-    assert segrepro.compare(run, before)["miou"]["difference"] == pytest.approx(score.miou - before.miou)
+    assert segrepro.compare(run, before)["difference"]["miou"]["difference"] == pytest.approx(
+        score.miou - before.miou
+    )
     with pytest.raises(InputError, match="trained on 2 of"):
         miou(run, Squares(5))
 
@@ -189,7 +191,7 @@ def test_a_modules_run_predicts_exports_and_trains_on(tmp_path):
     segrepro.predict(run, "photo.png", out="out", precision="float32")
     segrepro.export(run, to="network.pt2")
 
-    assert np.array_equal(Image.open("out/masks/photo.png"), expected)
+    assert np.array_equal(Image.open("out/predictions/photo.png"), expected)
     assert torch.equal(torch.export.load("network.pt2").module()(IMAGE[None] / 255).argmax(1)[0], expected)
     further = segrepro.train(segrepro.load(run), Squares(50), **SHORT)
     with pytest.raises(InputError, match="trained on 7 of"):

@@ -131,7 +131,7 @@ def test_cached_features_take_the_loss():
     losses = Losses(model, recipe(loss=EVERY, cache_features=True))
     cached = Batch(0 * batch.images, batch.labels, features=model.frozen_features(batch.images))
     torch.testing.assert_close(losses(cached), losses(batch))
-    assert len(losses.named) == 5
+    assert losses.named.keys() >= {"cross_entropy", "dice", "focal", "lovasz", "ohem"}
 
 
 def test_a_model_with_its_own_loss_refuses_another():

@@ -4,6 +4,7 @@ A job names its code as `module:attribute`. These are attributes of this module 
 lives. Nothing is pickled, so another process does not have them.
 """
 
+import dis
 import hashlib
 import re
 import sys
@@ -11,7 +12,7 @@ import sysconfig
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,9 @@ def __getattr__(name: str) -> Any:
     if match := _NAME.fullmatch(name):
         raise InputError(
             f"This run's {match[1]} was a Python object in another process, and cannot be rebuilt without "
-            "unpickling. Use the run in the script that trained it, where the same `segrepro.train` call "
-            "returns it at once. Or write a function that builds the network, and give it as `factory` in a "
-            "model's TOML file, with the run's weights.safetensors as `weights`."
+            "unpickling. Use the run in the script that trained it, where `segrepro.train` returns it "
+            "given the same starting weights. Or write a function that builds the network, and give it as "
+            "`factory` in a model's TOML file, with the run's weights.safetensors as `weights`."
         )
     raise AttributeError(name)
 
@@ -112,8 +113,8 @@ class _Description:
                 file = is_users_own(value) and getattr(value, "__file__", None)
                 return file_digest(Path(file)) if file and Path(file).is_file() else value.__name__
             case FunctionType() if is_users_own(value):
-                read = {name: value.__globals__.get(name) for name in sorted(_names_in(value.__code__))}
-                captured = tuple(cell.cell_contents for cell in value.__closure__ or ())
+                read = {name: value.__globals__.get(name) for name in sorted(_globals_in(value.__code__))}
+                captured = tuple(cell.cell_contents for cell in value.__closure__ or () if cell != CellType())
                 return self.of((value.__code__, value.__defaults__, value.__kwdefaults__, captured, read))
             case type() if is_users_own(value):
                 own = {name: each for name, each in vars(value).items() if callable(each) or name[:2] != "__"}
@@ -127,6 +128,7 @@ class _Description:
         return self.of((type(value), re.sub(r" at 0x\w+", "", repr(value))))
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner) - {"__name__", "__file__"}
+def _globals_in(code: CodeType) -> set[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    inner = (_globals_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return own.union(*inner) - {"__name__", "__file__"}

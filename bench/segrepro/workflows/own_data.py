@@ -18,7 +18,7 @@ from segrepro.protocols import MAX_CLASSES
 from segrepro.readers.float_images import UNIT, USUAL, FloatSurvey, Scaling
 from segrepro.readers.io.lookup import default_void
 from segrepro.readers.packed import INDEX, PIXELS, pack
-from segrepro.readers.torch_data import Pair, pairs
+from segrepro.workflows.torch_data import Pair, pairs
 
 Classes = int | Sequence[str] | None
 

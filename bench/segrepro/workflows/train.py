@@ -14,13 +14,13 @@ from segrepro.errors import InputError
 from segrepro.execution.execute import finish
 from segrepro.planning.planner import with_upstream
 from segrepro.progress import duration, say
-from segrepro.readers.torch_data import refuse_random
 from segrepro.store.run_result import RunResult
 from segrepro.store.runs import alias, forget, give_name, loose_run, stored_runs
 from segrepro.workflows.matching import run_to_train
 from segrepro.workflows.own_data import Classes, Consumer, as_dataset, require_samples
 from segrepro.workflows.own_network import as_definition, with_named_hooks
 from segrepro.workflows.request import Location, Request, seed_count
+from segrepro.workflows.torch_data import refuse_random
 
 if TYPE_CHECKING:
     from torch import nn

@@ -40,7 +40,7 @@ def pairs(source: Any, classes: int, void: int | None) -> Iterator[Pair]:
 
 def refuse_random(source: Any) -> None:
     """Training reads each sample once, which would freeze a random transform at its first draw."""
-    dataset = source.dataset if isinstance(source, data.DataLoader) else source
+    dataset: Any = source.dataset if isinstance(source, data.DataLoader) else source
     for position in range(min(_CHECKED_FOR_RANDOMNESS, len(dataset)) if _is_indexed(dataset) else 0):
         first, second = (_split(dataset[position], f"Sample {position} of the dataset") for _ in range(2))
         if not all(
