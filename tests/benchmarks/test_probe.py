@@ -32,6 +32,7 @@ def write_race(root):
     else:
         pairs = scenes(IMAGES, (256, 256))
     write_pairs(root / "data", pairs, CLASSES, "train")
+    write_pairs(root / "data", scenes(1, (8, 8)), CLASSES)  # or a fifth of the others would become `val`
     if not SMALL:
         return ""
     torch.manual_seed(1)
@@ -117,7 +118,7 @@ def train_on_many(root, images):
         image[0, 0] = number % 256, number // 256, 0
         save(root / f"data/images/train/{number:05}.png", image, compress_level=0)
         save(root / f"data/masks/train/{number:05}.png", labels, compress_level=0)
-    (root / "data/classes.txt").write_text("\n".join(f"class {index}" for index in range(150)))
+    write_pairs(root / "data", scenes(1, (8, 8)), 150)
     save_file(timm.create_model("resnet18").state_dict(), root / "trunk.safetensors")
     settings = ["trunk=resnet18", f"trunk_path={root / 'trunk.safetensors'}", "layers=[0]", "input_size=128"]
     settings += [f"max_steps={sized(20, 1)}", "validations=1"]

@@ -97,6 +97,10 @@ def _bars(area: SubFigure, block: Block) -> None:
     for axes, column in zip(every, block.columns, strict=True):
         for place, line in enumerate(block.lines):
             reading = line.cells[column].reading if column in line.cells else None
+            if line.outcome is None and column in line.cells and (quoted := line.cells[column].published):
+                axes.barh(place, float(quoted), color="silver", height=0.7)
+                axes.text(float(quoted), place, f" {quoted} (quoted)", va="center")
+                continue
             if reading is None or reading.value is None:
                 axes.text(0, place, " no result", va="center", color="grey")
                 continue
