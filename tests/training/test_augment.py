@@ -2,6 +2,7 @@
 
 import random
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from segrepro.protocols import VOID, Batch
 from segrepro.training import loop
 from segrepro.training.batches import PADDING, augmentation
 from segrepro.training.losses import Losses
+from segrepro.training.trainer import total_loss
 from small_training import Small, make_dataset, open_split, seeded
 
 HOOKS = """
@@ -161,3 +163,40 @@ def test_resuming_changes_nothing(recipe, tmp_path):
     for point in result.curve:
         assert set(point.losses) == {"ohem", "lovasz", "mine:Noisy"}
         assert sum(point.losses.values()) == pytest.approx(point.loss)
+
+
+@pytest.mark.cuda
+def test_a_gpu_trains_with_every_loss_and_augmentation(recipe, tmp_path):
+    chosen = recipe(
+        **{
+            "batch_size": 2,
+            "steps": 2,
+            "holdout": 0,
+            "loss": "ce + dice + focal + ohem + lovasz + mine:Noisy",
+        },
+        **{
+            "colour_jitter": 0.3,
+            "hue_jitter": 0.1,
+            "blur": 1,
+            "rotation": 20,
+            "augment": "mine:through_numpy",
+        },
+    )
+    split, gpu = open_split(make_dataset(tmp_path / "data")), Hardware.choose("cuda", "float32")
+    result = loop.train(
+        seeded(), split, chosen, gpu, seed=0, cache=tmp_path, checkpoint=tmp_path / "c.safetensors"
+    )
+    for point in result.curve:
+        assert len(point.losses) == 6
+        assert sum(point.losses.values()) == pytest.approx(point.loss)
+
+
+@pytest.mark.simulator
+def test_naming_the_losses_launches_nothing(recipe, simulator):
+    model, (photo, labels) = seeded().cuda(), halves()
+    batch, counts = Batch(photo.permute(2, 0, 1)[None].cuda(), labels[None].short().cuda()), []
+    for objective in (Losses(model, recipe()), partial(total_loss, model), Losses(model, recipe())):
+        before = simulator.launches
+        objective(batch)
+        counts.append(simulator.launches - before)
+    assert counts[2] == counts[1] > 0
