@@ -94,7 +94,7 @@ def test_the_default_recipe_suits_a_small_folder_and_a_new_network(tmp_path):
         return found.total_steps(2), found.head_lr_factor
 
     assert recipe("fcn-plus")[0] == 200 and recipe("fcn-plus", epochs=4)[0] == 1
-    assert recipe(model) == (200, 5) and recipe(model, lr=0.1) == recipe(model, profile="quick") == (200, 1)
+    assert recipe(model) == recipe(model, profile="quick") == (200, 5) and recipe(model, lr=0.1) == (200, 1)
 
 
 def test_a_one_channel_network_gets_the_grey_of_a_photo(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from segrepro.catalog.catalog import Catalog
+from segrepro.catalog.catalog import MODULE_ADAPTER, Catalog, builtin_folder
 from segrepro.catalog.definitions import (
     DatasetDefinition,
     EvaluationOptions,
@@ -33,6 +33,9 @@ from segrepro.catalog.settings import (
 )
 from segrepro.errors import InputError, unknown_name
 from segrepro.files import digest
+
+_FEWEST_STEPS = 200
+_NEW_LAYERS_LR_FACTOR = 5.0
 
 
 @dataclass(frozen=True)
@@ -167,6 +170,10 @@ class Resolver:
         recipe = None
         if recipe_name := _recipe_name(run, model):
             base = self._catalog.recipe(recipe_name, self._profile, where, self._source)
+            source = self._catalog.recipe_file(recipe_name)
+            is_built_in = source and source.is_relative_to(builtin_folder() / "reproductions")
+            if self._profile == "quick" and is_built_in and self.dataset(run.dataset, where).is_users_own:
+                base = _for_own_data(base, spec, settings)
             # In a composed model, a pixel loss or a rotation is meant for the segmenter.
             unused = SEGMENTERS_ONLY if model.proposes else frozenset()
             fields = self._settings.without(unused).over_recipe(
@@ -174,7 +181,7 @@ class Resolver:
             )
             factor = run.schedule_factor * settings.run_options(origin).schedule_factor
             recipe = validated(Recipe, fields, origin).stretched(factor)
-            beside = [path.parent for path in (self._catalog.recipe_file(recipe_name), model.source) if path]
+            beside = [path.parent for path in (source, model.source) if path]
             if (recipe.colour_jitter or recipe.hue_jitter) and model.modality == "hha":
                 raise InputError(f"{where or name}: HHA images have no colours. Leave out the colour jitter.")
             recipe = with_hook_files(recipe, [self._folder, *beside, Path.cwd()])
@@ -224,6 +231,17 @@ class Resolver:
             proposer = next((earlier for earlier in parts.values() if earlier.proposes), None)
             parts[key] = self._resolve(f"{name}.{key}", implied, part, where, proposer)
         return parts
+
+
+def _for_own_data(recipe: Recipe, model: ModelSpec, settings: Settings) -> Recipe:
+    """The quick recipes suit a pretrained trunk and thousands of images. A user may have neither."""
+    changes: dict[str, float] = {"steps": recipe.steps or _FEWEST_STEPS}
+    # A network that is handed over as an object may have been trained already.
+    written = model.adapter == MODULE_ADAPTER and model.parameters.get("code_path")
+    from_scratch = written and not (model.weights or model.parameters.get("trunk"))
+    if from_scratch and recipe.head_lr_factor == 1 and not settings.only(names("recipe", ["lr"])):
+        changes["head_lr_factor"] = _NEW_LAYERS_LR_FACTOR
+    return recipe.model_copy(update=changes)
 
 
 def _recipe_name(run: RunDefinition, model: ModelDefinition) -> str:
