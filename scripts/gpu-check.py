@@ -33,9 +33,9 @@ PAGES = {
     "recipes": ("recipes.md", "The memory of each `fast` and `paper` recipe"),
     "throughput": ("throughput/profile.md", "Latency, throughput and memory"),
     "demo": ("demo/README.md", "The demo's tables, from generated data"),
-    "convergence": ("convergence/convergence.md", "How fast the demo's runs converged"),
+    "convergence": ("convergence/curves.md", "How fast the demo's runs converged"),
     "modern": ("modern/README.md", "The `modern` study"),
-    "modern-times": ("modern-times/convergence.md", "Its times"),
+    "modern-times": ("modern-times/curves.md", "Its times"),
 }
 
 
@@ -206,15 +206,15 @@ def main(out: Path | None, data: Path | None, only: list[str] | None) -> int:
     out, outcomes = emptied((out or usual).resolve()), {}
     with TemporaryDirectory(prefix="gpu-check-") as folder:
         scratch = Path(folder)
-        environment = environment_for(machine, scratch)
-        for part in parts(
-            machine, scratch if machine.rehearses else out, scratch / "runs", data and data.resolve()
-        ):
+        environment, pages = environment_for(machine, scratch), scratch if machine.rehearses else out
+        for part in parts(machine, pages, scratch / "runs", data and data.resolve()):
             if only and part.name not in only:
                 continue
             print(f"{part.name}: ", end="", file=sys.stderr, flush=True)
             log, started = scratch / f"{part.name}.log", time.monotonic()
             outcome = run(part, log, environment)
+            if outcome == "passed" and part.name in PAGES and not (pages / PAGES[part.name][0]).exists():
+                outcome = "wrote no page"
             outcomes[part.name] = outcome, round(time.monotonic() - started)
             print(outcome, file=sys.stderr, flush=True)
             if outcome != "passed" or not machine.rehearses:

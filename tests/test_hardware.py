@@ -31,6 +31,15 @@ def test_auto_takes_apples_gpu_and_says_that_it_is_untested(apple, capsys):
     assert capsys.readouterr().err.count("untested") == 1
 
 
+def test_a_job_on_apples_gpu_frees_its_cache_and_never_asks_for_cuda(apple, monkeypatch):
+    freed = []
+    monkeypatch.setattr(torch.mps, "empty_cache", lambda: freed.append(True))
+    monkeypatch.setattr(torch.cuda, "device", None)
+    with Hardware.choose("mps").occupied():
+        assert len(freed) == 1
+    assert len(freed) == 2
+
+
 def test_mps_is_refused_on_other_machines(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     with pytest.raises(InputError, match="needs an Apple chip"):

@@ -7,7 +7,7 @@ import subprocess
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from segrepro.cards import Card, cards, driver_fault, mixed_precision
-from segrepro.errors import InputError, unknown_name
+from segrepro.errors import InputError, SegreproError, unknown_name
 from segrepro.progress import say
 
 Model = TypeVar("Model")
@@ -125,12 +125,13 @@ class Hardware:
             yield
             return
         # An adapter's own `.cuda()` means the current device.
-        with torch.cuda.device(self.device.index if self.device.type == "cuda" else None):
+        numbered = self.device.type == "cuda" and self.device.index is not None
+        with torch.cuda.device(self.device) if numbered else nullcontext():
             self.release_memory()
             try:
                 yield
             except BaseException as error:
-                _drop_tensors(error)
+                _drop_frames(error)
                 raise
             finally:
                 with suppress(RuntimeError):  # a broken context has already raised the error to report
@@ -144,11 +145,20 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def _drop_tensors(error: BaseException | None) -> None:
-    """An error that is kept for the summary would keep every variable of the failed job."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
+def _drop_frames(error: BaseException) -> None:
+    """An error is kept for the summary, and its frames would keep the job's tensors. Leave it their text."""
+    if not isinstance(error, SegreproError):
+        error.add_note("".join(traceback.format_exception(error)))
+    links, earlier = [], error.__context__
+    link = error.__traceback__
+    while link:
+        links.append(link)
+        link = link.tb_next
+    for link in links:  # Replacing the traceback would not do: the `with` statement holds its first link.
+        link.tb_next = None
+    while earlier:
+        earlier.__traceback__ = None
+        earlier = earlier.__context__
 
 
 def usable_gpus() -> list[str]:

@@ -137,5 +137,5 @@ def test_a_failed_job_keeps_no_memory_though_its_error_is_kept(gpu):
     before = torch.cuda.memory_reserved()
     with pytest.raises(ValueError) as kept, gpu.occupied():
         job()
-    assert kept.value.__cause__
+    assert kept.value.__cause__ and "in exhaust" in kept.value.__notes__[0]
     assert torch.cuda.memory_reserved() == before

@@ -73,7 +73,7 @@ def test_a_compiled_job_leaves_nothing_reserved(simulator, soon, split, tmp_path
     def job():
         model, recipe = seeded(), Recipe(lr=0.01, batch_size=2, steps=8, crop=(12, 12), validations=1)
         options = {"cache": tmp_path, "checkpoint": tmp_path / "saved", "on_point": lambda _: 1 / (not fails)}
-        loop.train(model.eval(), split, recipe, hardware, seed=0, **options)
+        loop.train(model, split, recipe, hardware, seed=0, **options)
 
     hardware, before, replays = Hardware.choose("cuda"), reserved(), simulator.replays
     with pytest.raises(ZeroDivisionError) if fails else nullcontext(), hardware.occupied():

@@ -240,17 +240,17 @@ static struct { int active; cudaStream_t stream; unsigned long long id; } captur
 
 static int new_handle(void *place) { *(void **)place = calloc(1, sizeof(double)); return cudaSuccess; }
 
-static int wait(void) {
+static int wait(int for_the_capture) {
     simulator.waits++;
-    return outcome(capture.active ? cudaErrorStreamCaptureUnsupported : simulator.fault);
+    return outcome(capture.active && for_the_capture ? cudaErrorStreamCaptureUnsupported : simulator.fault);
 }
 
-int cudaDeviceSynchronize(void) { open_context(); return wait(); }
-int cudaStreamSynchronize(cudaStream_t stream) { return wait(); }
-int cudaEventSynchronize(cudaEvent_t event) { return wait(); }
+int cudaDeviceSynchronize(void) { open_context(); return wait(1); }
+int cudaStreamSynchronize(cudaStream_t stream) { return wait(stream == capture.stream); }
+int cudaEventSynchronize(cudaEvent_t event) { return wait(1); }
 int cudaMemcpy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind) {
     cudaMemcpyAsync(to, from, bytes, kind, NULL);
-    return wait();
+    return wait(1);
 }
 
 int cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) { return new_handle(stream); }

@@ -114,7 +114,10 @@ def _smallest_card(device: str) -> Card | None:
     if names == {"cpu"} or driver_fault():
         return None
     chosen = [card for card in cards() if names & {"auto", f"cuda:{card.index}"}]
-    return min(chosen, key=lambda card: card.memory_bytes, default=None)
+    try:
+        return min(chosen, key=lambda card: card.memory_bytes, default=None)
+    except AttributeError:  # A stand-in for the driver need not have each of its functions.
+        return None
 
 
 def learned_rate(job: Job, megapixels: Sequence[float], seconds: float) -> float | None:

@@ -108,13 +108,15 @@ class Trainer:
         self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
         self._make_room = make_room
         self._piece_images: int | None = None
+        self._padded_earlier: list[tuple[int, int]] = []
         self._compiler = self._build_compiler()
         if not hardware.is_gpu:
             keep_freed_memory(self)
 
     @property
     def padded_to(self) -> list[tuple[int, int]]:
-        return self._compiler.padded_to
+        """The shapes to which this run has padded images, also before it was resumed."""
+        return sorted({*self._padded_earlier, *self._compiler.padded_to})
 
     def step(self, batch: Batch, step: int) -> Tensor:
         """Update the weights, and return the loss without waiting for the device."""
@@ -251,11 +253,15 @@ class Trainer:
         for name, weight in self._packed.items():
             slots = self._optimizer.state.get(weight, {})
             state |= {f"optimizer/{name}/{slot}": _unpacked(t) for slot, t in slots.items() if t is not None}
+        if self.padded_to:
+            state["padded_to"] = torch.tensor(self.padded_to)
         return state | {f"scaler/{name}": torch.tensor(n) for name, n in self._scaler.state_dict().items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.model.load_state_dict(section(state, "model"))
         _copy(section(state, "average"), self._average)
+        if "padded_to" in state:
+            self._padded_earlier = [(height, width) for height, width in state["padded_to"].tolist()]
         if scaler := section(state, "scaler"):  # a checkpoint from another kind of card has none
             self._scaler.load_state_dict({name: number.item() for name, number in scaler.items()})
         for path, tensor in section(state, "optimizer").items():
