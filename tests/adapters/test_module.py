@@ -87,6 +87,11 @@ def test_a_stride_is_never_taken_for_a_margin(stride, rounds_up):
         assert scores_of(adapter, photo(side, 65)).shape[2] in (side // stride, side // stride + 1)
 
 
+def test_a_margin_is_not_taken_for_an_odd_stride():
+    with pytest.raises(InputError, match="margin = 16"):
+        scores_of(wrapping(lambda pixels: F.avg_pool2d(pixels[..., 16:-16, 16:-16], 8)), photo(256, 256))
+
+
 def test_weights_that_were_trained_on_the_first_output_keep_it(tmp_path):
     adapter = wrapping(lambda pixels: (pixels, -pixels))
     save_tensors(adapter.state_dict(), tmp_path / "w.safetensors", {"classes": ["a", "b", "c"]})

@@ -217,3 +217,55 @@ def test_a_class_is_left_out_of_the_mean_without_being_void():
     assert (
         json.loads(run("evaluate m.toml --dataset d").stdout)["miou"] == miou("pred --dataset d") == expected
     )
+
+
+@pytest.mark.parametrize("suffix", [".png", ".npy"])
+def test_a_threshold_suits_any_depth_or_stops(suffix):
+    """The second prediction is nearly black, and its levels of 1 are no object."""
+    for name, truth, chances in [("a", TRUTH, GUESS * 0.6 + 0.2), ("b", 0 * TRUTH, TRUTH / 250)]:
+        save(Path(f"truth/{name}.jpg"), truth * 255)
+        save(Path(f"pred/{name}.png"), np.uint8(255 * chances))
+        if suffix == ".npy":
+            np.save(Path(f"pred/{name}.png").replace(f"pred/{name}.npy"), chances)
+    line, expected = "pred truth --classes 2 --threshold", pytest.approx(100 * (5 / 6 + 2 / 3) / 2)
+    assert miou(f"{line} 0.5") == expected
+    if suffix == ".npy":
+        assert "--threshold 0.5" in refusal(f"score {line} 128")
+    else:
+        assert miou(f"{line} 128") == expected
+
+
+def test_a_threshold_beside_truths_that_have_void():
+    save(Path("truth/a.png"), np.uint8([[0, 0, 1, 1, 255]]))
+    save(Path("pred/a.png"), np.uint8([[9, 200, 201, 255, 9]]))
+    line = "pred truth --classes 2 --threshold 128"
+    said = refusal(f"score {line}")
+    assert "--void 255" in said and "--map 255=1 --map 1=0" in said
+    assert miou(f"{line} --void 255") == BINARY_MIOU
+    assert miou(f"{line} --map 255=1 --map 1=0") == pytest.approx(100 * (1 / 5 + 0) / 2)
+
+
+def test_a_copy_of_the_truth_among_the_predictions_is_never_scored():
+    save(Path("truth/a.png"), TRUTH), save(Path("pred/a_gt.png"), TRUTH), save(Path("pred/a.png"), GUESS)
+    assert "a_gt.png" in refusal("score pred truth --classes 2")
+    Path("pred/a.png").rename("pred/a_pred.png"), save_photo(Path("pred/a.png"), TRUTH.shape)
+    assert '--prediction-names "{}_pred"' in refusal("score pred truth --classes 2")
+    Path("pred/a_pred.png").replace("pred/a_gt.png").rename("pred/a_mask.png")
+    assert miou("pred truth --classes 2") == BINARY_MIOU
+
+
+def test_indices_are_offered_where_the_background_hides_that_they_fit_better():
+    write(Path("classes.txt"), "0,ground\n2,cat\n3,dog")
+    save(Path("truth/a.png"), np.uint8([[0] * 9 + [2, 3]]))
+    save(Path("pred/a.png"), np.uint8([[0] * 9 + [1, 2]]))
+    assert "--prediction-ids indices" in refusal("score pred truth --classes classes.txt")
+
+
+def test_augmented_copies_and_a_table_of_names_are_no_second_reading(tmp_path):
+    names = ["1", "1_flip", "2", "2_flip"]
+    for name in names:
+        save_photo(Path(f"images/val/{name}.jpg")), save(Path(f"masks/val/{name}_mask.png"), IDS)
+    write(Path("classes.txt"), "background\ncat\ndog")
+    write(Path("metadata.csv"), "file_name,mask\n1.jpg,1_mask.png")
+    split = opened(tmp_path).split("val")
+    assert [mask.stem for _, mask in split.files] == [f"{name}_mask" for name in names]

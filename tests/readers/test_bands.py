@@ -5,7 +5,7 @@ import tifffile
 
 from segrepro.errors import InputError
 from segrepro.readers.io.bands import measure_range, to_bytes
-from segrepro.readers.io.decode import read_image
+from segrepro.readers.io.decode import read_image, read_mask
 from user_folders import save
 
 RANDOM = np.random.default_rng(0)
@@ -75,3 +75,26 @@ def test_a_model_without_a_range_takes_only_what_has_one_reading():
         to_bytes(np.uint16([[[400], [1000]]]), None, "")
     with pytest.raises(InputError, match="4 bands"):
         to_bytes(np.uint8([[[1, 2, 3, 4]]]), None, "")
+
+
+@pytest.mark.parametrize("shape", [(9, 8, 2), (600, 8, 6)])
+def test_bands_last_as_tifffile_saves_them_by_default(tmp_path, shape):
+    tifffile.imwrite(tmp_path / "a.tif", image := RANDOM.integers(0, 4000, shape, np.uint16))
+    assert np.array_equal(read_image(tmp_path / "a.tif"), image)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "u4", "i8", "f8"])
+def test_a_tiff_mask_of_any_type(tmp_path, dtype):
+    ids = np.array([[0, 1, 2 if dtype == "u4" else -1]], dtype)
+    tifffile.imwrite(tmp_path / "a.tif", ids)
+    assert np.array_equal(read_mask(tmp_path / "a.tif"), ids)
+    assert read_mask(tmp_path / "a.tif", threshold=1)[0, :2].tolist() == [0, 1]
+
+
+def test_photos_with_and_without_an_opaque_alpha_band_need_no_range():
+    assert measure_range([np.full((2, 2, bands), 255, np.uint8) for bands in (4, 3)], "d") is None
+
+
+def test_a_png_under_a_tiffs_name(tmp_path):
+    path = save(tmp_path / "a.tif", np.uint8([[0, 1]]), format="PNG")
+    assert read_mask(path).tolist() == read_image(path)[..., 0].tolist() == [[0, 1]]

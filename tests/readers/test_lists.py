@@ -78,6 +78,7 @@ def test_names_stay_text(tmp_path, names):
 @pytest.mark.parametrize(
     ("text", "names", "file_ids"),
     [
+        ("No Data\nwater", ("No Data", "water"), {0: 0, 1: 1}),
         ("0,background\n255,crack", ("background", "crack"), {0: 0, 255: 1}),
         ("1,a\n2,b\n255,void", ("a", "b"), {1: 0, 2: 1, 255: -1}),
         ("a:0,0,0::\nb:::\nignored:224,224,192::", ("a", "b"), {0: 0, 1: 1, 2: -1}),
@@ -108,6 +109,8 @@ def test_ids_and_void(tmp_path, text, names, file_ids):
         ("My classes\nbackground\nbox", '"My classes" may be a heading or class 0.*delete.*number'),
         ("Road scenes, 2024 survey\nsky\ngrass", "may be a heading"),
         ("Shapes\nbackground\nbox", "may be a heading"),
+        ("Cityscapes\n-----\nsky\ngrass", "may be a heading"),
+        ("2\nsky\ngrass", "may be a heading"),
         ("what we drew:\nsky\ngrass", "may be a heading"),
         ("sky\ngrass\nsheep\n255,void", "line 1"),
         ('"sky\ngrass', "never closed"),

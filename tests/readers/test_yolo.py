@@ -79,3 +79,8 @@ def test_a_box_stops_until_its_rule_is_chosen(tmp_path):
 def test_faults_name_their_cause(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         labels_of(export(tmp_path, **changes))
+
+
+def test_keypoints_are_not_taken_for_polygons(tmp_path):
+    with pytest.raises(InputError, match="keypoints"):
+        opened(export(tmp_path, "val: images/val\nnames: [cat, dog]\nkpt_shape: [2, 2]"))

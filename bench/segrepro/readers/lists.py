@@ -42,6 +42,7 @@ _TITLE_WORDS = frozenset({"classes", "labels", "names", "categories", "legend", 
 _HEADING_WORDS = _TITLE_WORDS | {*_NAME_HEADINGS, "classid", "id", "idx", "index", "number", "pixel", "value"}
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"})
 _FIRST_NAMES = _VOID_NAMES | {"background", "bg"}
+_NEGATIONS = frozenset({"no", "not", "non", "other", "unknown"})
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|file){0,2}(id|name|path)?s?")
 _EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
@@ -223,7 +224,7 @@ def _names(rows: Sequence[Row]) -> list[_Entry]:
 
 
 def _may_be_title(first: str, others: Sequence[str]) -> bool:
-    """Whether a first line speaks of the list, or is written unlike the names under it."""
+    """Whether a first line speaks of the list, counts it, is underlined, or is written unlike the rest."""
     words, second = set(_words(first)), set(_words(others[0])) if others else set()
     if words & _FIRST_NAMES:
         return False
@@ -233,7 +234,11 @@ def _may_be_title(first: str, others: Sequence[str]) -> bool:
         or words & _TITLE_WORDS - second
     ):
         return True
+    underlined = bool(others) and len(others[0]) > 2 and not second
+    if underlined or (first == str(len(others)) and not any(map(str.isdecimal, others))):
+        return True
     capitals = first != first.lower() and all(name == name.lower() for name in others)
+    capitals = capitals and not words & _NEGATIONS
     return first.endswith(":") or (capitals and (" " in first or bool(second & _FIRST_NAMES)))
 
 

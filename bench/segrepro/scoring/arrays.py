@@ -50,7 +50,7 @@ def _masks(items: Iterable[Any], kind: str, rules: IdRules) -> Iterator[np.ndarr
         raise InputError(
             f"The {kind}s are a {type(items).__name__}. Give two lists of arrays, or two folders."
         )
-    index = 0
+    index, threshold = 0, rules.true_threshold if kind == "truth" else rules.threshold
     for item in [items] if getattr(items, "ndim", None) in (1, 2) and not _is_ragged(items) else items:
         array = _as_array(item)
         if array.ndim == 4 and array.shape[1] == 1:
@@ -60,9 +60,8 @@ def _masks(items: Iterable[Any], kind: str, rules: IdRules) -> Iterator[np.ndarr
             raise InputError(f"{kind} {index} is one-hot, with shape {array.shape}. Take the argmax first.")
         for mask in array if is_batch else [np.atleast_2d(array)]:
             check_size(mask.shape[0], mask.shape[1], f"{kind} {index}")
-            yield as_ids(
-                mask if rules.threshold is None else binarised(mask, rules.threshold), f"{kind} {index}"
-            )
+            where = f"{kind} {index}"
+            yield as_ids(mask if threshold is None else binarised(mask, threshold, where), where)
             index += 1
 
 

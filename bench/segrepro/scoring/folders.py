@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -16,7 +17,7 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.progress import say, track
 from segrepro.protocols import VOID, Average, MaskSource
-from segrepro.readers.io.decode import as_ids, read_image, read_mask
+from segrepro.readers.io.decode import as_ids, has_more_colours, plain_levels, read_image, read_mask
 from segrepro.readers.io.lookup import Lookup
 from segrepro.readers.io.names import Pairing, fitting, masks_among_photos, pair
 from segrepro.readers.io.pairing import (
@@ -49,6 +50,8 @@ if TYPE_CHECKING:
     from segrepro.catalog.definitions import EvaluationOptions
     from segrepro.readers.split import Split
 
+_MOST_IDS, _MOST_LEVELS = 64, 256
+"""In one mask, and in one soft mask. A picture with more is a photo."""
 _PATTERN_OPTIONS = ('--truth-names "{}"', '--prediction-names "{}"')
 
 
@@ -103,7 +106,10 @@ def score_folders(
     images: Path | None = None,
 ) -> Evaluation:
     """`images` is the folder of their photos, for the thumbnails."""
-    true, predicted = masks_in(truths, files.truth_names), masks_in(predictions, files.prediction_names)
+    true, predicted = (
+        masks_in(truths, files.truth_names),
+        masks_in(predictions, files.prediction_names, rules.threshold),
+    )
     pairing = pair(true, predicted, (files.truth_names, files.prediction_names), _PATTERN_OPTIONS)
     unpredicted, untrue = _orphans(true, pairing.pairs), _orphans(predicted, {*pairing.pairs.values()})
     _refuse_unpaired(pairing, unpredicted, untrue, allow_partial)
@@ -111,6 +117,13 @@ def score_folders(
     true_colours, colours = rules.classes.colours, (rules.numbering or rules.classes).colours
     if not (true_colours or colours or files.palette or rules.threshold):
         _refuse_palette_conflict([path[1] for path in paths], [path[2] for path in paths], rules.numbering)
+    soft = _are_soft([path[2] for path in paths], rules.threshold)
+    if rules.true_threshold and plain_levels([path[1] for path in paths]) == {0, 1, 255}:
+        raise InputError(
+            f"The truths in {truths} hold only 0, 1 and 255, so they may be ids. Beside --threshold, give:\n"
+            "  1 is the object, and 255 is void:  --void 255\n"
+            "  255 is the object:                 --map 255=1 --map 1=0"
+        )
     from_roboflow = (truths / "_classes.csv").exists()
     measure, photos = measurer(extras, rules), find_images(images) if images else {}
     photo_names = pair(true, photos, (files.truth_names, None), _PATTERN_OPTIONS).pairs if images else {}
@@ -119,8 +132,8 @@ def score_folders(
 
     def read(index: int) -> Compared:
         stem, true_at, predicted_at = paths[index]
-        prediction = read_mask(predicted_at, colours, rules.threshold)
-        truth = read_mask(true_at, true_colours, rules.threshold)
+        prediction = read_mask(predicted_at, colours, rules.threshold, soft)
+        truth = read_mask(true_at, true_colours, rules.true_threshold)
         if from_roboflow and not truth.any():  # A resized export leaves empty masks at their first size.
             truth = np.zeros(prediction.shape, np.uint8)
         photo = shown(read_image(photos[photo_names[stem]])) if images else None
@@ -198,7 +211,9 @@ def find_predictions(
     colours, threshold = (numbering or reader).colours, reader.threshold if threshold is None else threshold
     if isinstance(source, Path):
         pattern = files.prediction_names
-        split, paths = _matched(split, masks_in(source, pattern), pattern, allow_partial, allow_extra)
+        masks = masks_in(source, pattern, threshold)
+        split, paths = _matched(split, masks, pattern, allow_partial, allow_extra)
+        soft = _are_soft(paths, threshold)
         if not (colours or files.palette or threshold):
             truths = [path for each in split.ids if is_picture(path := reader.mask_path(split.name, each))]
             own_choice = reader.published or "palette" in reader.definition.options
@@ -207,7 +222,7 @@ def find_predictions(
     def read(index: int) -> tuple[np.ndarray, object]:
         if isinstance(source, Path):
             where: object = paths[index]
-            ids = read_mask(paths[index], colours, threshold)
+            ids = read_mask(paths[index], colours, threshold, soft)
         else:
             where = f"The prediction for {split.ids[index]}"
             ids = as_ids(np.asarray(source.mask(split.ids[index])), where)
@@ -230,10 +245,16 @@ def _evaluate(
         return evaluate_masks(track(images, "Scoring masks", count), rules, protocol, colours)
 
 
-def masks_in(folder: Path, pattern: str | None = None) -> dict[str, Path]:
+def _are_soft(predictions: Sequence[Path], threshold: float | None) -> bool:
+    """Whether some predictions pass 1, so that one of only 0 and 1 is nearly black, and not binary."""
+    return threshold is not None and not (plain_levels(predictions) or {255}) <= {0, 1}
+
+
+def masks_in(folder: Path, pattern: str | None = None, threshold: float | None = None) -> dict[str, Path]:
     """The masks that fit `pattern`, or without one, all but the photos that lie beside them."""
     found = list(walk(folder, MASK_SUFFIXES))
-    masks, duplicates = by_stem(fitting(found, pattern) if pattern else masks_among_photos(found))
+    is_photo = partial(has_more_colours, most=_MOST_IDS if threshold is None else _MOST_LEVELS)
+    masks, duplicates = by_stem(fitting(found, pattern) if pattern else masks_among_photos(found, is_photo))
     if duplicates:
         raise InputError(first_few(duplicates))
     if not masks:
@@ -297,6 +318,8 @@ def _refuse_unpaired(
         for orphans, kind, other in sides
         if orphans
     ]
-    partial = f", or pass --allow-partial to score the {len(paired):,} that are paired" if paired else ""
+    subset = f", or pass --allow-partial to score the {len(paired):,} that are paired" if paired else ""
     fix = 'Name each prediction after its truth, or give patterns such as --prediction-names "{}_pred"'
-    raise InputError("\n".join([*faults, f"{fix}{partial}."]))
+    if unpredicted and not untrue:
+        fix += ' or --truth-names "{}_mask"'
+    raise InputError("\n".join([*faults, f"{fix}{subset}."]))

@@ -104,6 +104,11 @@ class IdRules:
             if abs(value) > _LARGEST_ID:
                 raise InputError(f"{value} is too large for an id. Check --void, --map and --shift.")
 
+    @property
+    def true_threshold(self) -> float | None:
+        """Truths hold ids, and are not soft, where the predictions are numbered apart from them."""
+        return None if self.numbering else self.threshold
+
     def options(self) -> dict[str, Any]:
         """The id rules that the protocol records."""
         mapping = {str(source): int(target) for source, target in sorted(self.mapping.items())}
@@ -171,6 +176,15 @@ class _RivalNumbering:
             chosen = True, pairs.prediction == pairs.truth, predicted_ids == pairs.truth
             self._pixels += [pairs.pixels[(pairs.truth != VOID) & each].sum() for each in chosen]
 
+    def offer(self, unknown: np.ndarray) -> str:
+        """For predicted ids that the truth does not have, and that class indices would explain."""
+        if not (self._tried and unknown.min() >= 0 and unknown.max() <= self._last):
+            return ""
+        return (
+            f"If the predictions hold class indices, 0 to {self._last}, give --prediction-ids indices (in a "
+            "model: label_map_path, listing names). For any other ids, give --prediction-ids FILE."
+        )
+
     def advice(self) -> str:
         labelled, as_given, as_indices = self._pixels.tolist()
         if as_indices <= max(_PLAUSIBLE_ACCURACY * labelled, 2 * as_given):
@@ -211,8 +225,10 @@ def evaluate_masks(
             raise _unknown_id(image.truth, truth[pairs.truth == _UNKNOWN], rules, protocol, hint)
         rival.add(pairs, prediction)
         if _UNKNOWN in pairs.prediction:
-            hint = rival.advice() or _shift_that_helps(pairs.truth, image.pairs, rules)
             unknown, own = prediction[pairs.prediction == _UNKNOWN], rules.numbering
+            hint = (
+                rival.advice() or _shift_that_helps(pairs.truth, image.pairs, rules) or rival.offer(unknown)
+            )
             if own:
                 rules, hint = IdRules(own), hint or "Correct the mask, or the predictions' own class list."
             raise _unknown_id(image.prediction, unknown, rules, protocol, hint)

@@ -128,10 +128,10 @@ def score(
             numbering_settled=bool(prediction_ids),
         )
         if threshold is not None:
-            _check_threshold(
-                threshold, listed.names, shift or prediction_ids or mapping or void not in ("default", None)
-            )
-            rules = IdRules(numbered(listed.names), threshold=threshold)
+            _check_threshold(threshold, listed.names, shift or prediction_ids)
+            binary, truths_hold_ids = numbered(listed.names), mapping or void not in ("default", None)
+            rules = replace(rules, numbering=binary) if truths_hold_ids else IdRules(binary)
+            rules = replace(rules, threshold=threshold)
         if predicted and true:
             evaluation = score_folders(
                 predicted, true, rules, average or "union", allow_partial, files, extras, photos
@@ -167,5 +167,5 @@ def _check_threshold(threshold: float | None, classes: Sequence[str], renumbered
     if threshold is not None and (len(classes) != 2 or renumbered or not 0 < threshold < math.inf):
         raise InputError(
             "--threshold is the value, above 0, from which a pixel has the second of two classes. "
-            "Give two classes, and no --void, --map, --shift or --prediction-ids."
+            "Give two classes, and no --shift or --prediction-ids."
         )

@@ -12,8 +12,8 @@ from segrepro.errors import InputError
 _USUAL_NAMES = ("logits", "out")
 _CERTAINTY = 8.0
 """The logit of a class that a network names outright. Its softmax is near 1, and it stays finite."""
-_PATCH_STRIDES = (1.75, 3.5)
-"""Of a head that upsamples a ViT's 14-pixel patches 8 or 4 times."""
+_STRIDES = (*(odd * 2**halvings for odd in (1, 3, 5, 7) for halvings in range(10)), 1.75, 3.5)
+"""Those that networks have: 9 or 11 is 8 with a margin. The last two upsample a ViT's 14-pixel patches."""
 
 
 def pick_output(outputs: Mapping[Any, Tensor], classes: int, *, first_if_several: bool = False) -> Any:
@@ -66,8 +66,7 @@ def refuse_margin(pixels: tuple[int, ...], cells: tuple[int, ...]) -> None:
 
 
 def _spans(side: int, cells: int) -> bool:
-    strides = (max(1, side // cells), side // cells + 1, *_PATCH_STRIDES)
-    rounded = any(abs(cells - side / stride) < 1 for stride in strides)
+    rounded = any(abs(cells - side / stride) < 1 for stride in _STRIDES)
     # Pooling that rounds up can add a cell to what padding gives.
     overhangs = any(0 <= cells - side / 2**halvings < 2 for halvings in range(7))
     return cells >= side or rounded or overhangs

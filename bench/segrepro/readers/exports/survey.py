@@ -70,7 +70,8 @@ class Survey:
         """None where the folder is to be read as images and masks, which come first if it has both."""
         brush_masks = any(map(_BRUSH_MASK.search, self._ending(".png", ".npy")))
         found = [kind for kind, names in self._by_format.items() if names]
-        if has_classes and not brush_masks and "image-folder" not in found and self._has_masks():
+        has_table = any(map(self._leads_to_pictures, self._by_format["image-folder"]))
+        if has_classes and not brush_masks and not has_table and self._has_masks():
             return None
         if len(found) > 1:
             readings = [f'{self._by_format[kind][0]} is read by `reader = "{kind}"`' for kind in found]
@@ -125,6 +126,15 @@ class Survey:
             return self._has(name, b"_file_name")
         head = self._head(name).replace(b"\0", b"")
         return b"file_name" in head.lower().replace(b" ", b"_") and bool(_TWO_PICTURES.search(head))
+
+    def _leads_to_pictures(self, name: str) -> bool:
+        """Whether a table gives paths from its own folder, as an image folder's does, and not bare names."""
+        if name.endswith(".parquet"):
+            return True
+        cells = re.split(rb'[",;\t\r\n]', self._head(name).replace(b"\0", b""))
+        paths = (os.fsdecode(cell).strip() for cell in cells if re.search(rb"\.[a-zA-Z]{3,4} *$", cell))
+        folder = (self.root / name).parent
+        return any("/" in path or "\\" in path or os.access(folder / path, os.F_OK) for path in paths)
 
     def _has_masks(self) -> bool:
         photos = {name.rpartition(".")[0] for name in self._ending(".jpg", ".jpeg")}

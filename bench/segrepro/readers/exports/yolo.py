@@ -33,6 +33,8 @@ class YOLO(Drawn):
             [each for each in files if not each.is_dir()], f"Name one as `files` {self.among_options}."
         )
         self._settings = _read_yaml(self._file) if self._file else {}
+        if "kpt_shape" in self._settings:
+            raise InputError(f"{self._file} lists keypoints, and no outlines. Export it for segmentation.")
         with expecting("the format of Ultralytics' datasets", self._file):
             sources = self._sources()
         # A file with one folder for both means that there is no validation split.

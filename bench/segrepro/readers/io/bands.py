@@ -22,13 +22,14 @@ def measure_range(images: Iterable[np.ndarray], where: object) -> PixelRange | N
         pixels = image.reshape(-1, image.shape[2])
         picked = pixels[:: len(pixels) // _PIXELS_PER_IMAGE | 1]
         samples.append(np.vstack([picked, np.fmin.reduce(pixels), np.fmax.reduce(pixels)]))
+    if all(map(_is_ordinary, samples)):
+        return None
     if len(counts := sorted({sample.shape[1] for sample in samples})) > 1:
         raise InputError(f"{where} has images of {counts[0]} and of {counts[-1]} bands. Save them all alike.")
     values = np.vstack(samples)
     if values.dtype != np.uint8:
         return tuple(_band_range(band[np.isfinite(band)].astype(np.float64)) for band in values.T)
-    opaque = counts[0] in (2, 4) and values[:, -1].min() == 255
-    return None if counts[0] - opaque in (1, 3) else ((0.0, 255.0),) * counts[0]
+    return ((0.0, 255.0),) * counts[0]
 
 
 def to_bytes(image: np.ndarray, pixel_range: PixelRange | None, where: object) -> np.ndarray:
@@ -77,6 +78,11 @@ def _without_range(image: np.ndarray, where: object) -> np.ndarray:
         "which values it takes. Train it on such images, or give the low and high of each band under its "
         f"[parameters]: `pixel_range = {pairs[0]}` for the type's range, or `pixel_range = {pairs[1]}`."
     )
+
+
+def _is_ordinary(pixels: np.ndarray) -> bool:
+    bands = pixels.shape[1]
+    return pixels.dtype == np.uint8 and (bands in (1, 3) or (bands in (2, 4) and pixels[:, -1].min() == 255))
 
 
 def _band_range(values: np.ndarray) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """The one decoder of photos and of masks, for training and scoring alike."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,6 +22,8 @@ THRESHOLD_ADVICE = (
 )
 
 _LOSSLESS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
+_TIFF = (".tif", ".tiff")
+_SAMPLED_MASKS, _SAMPLED_PIXELS = 64, 2**14
 _UNLISTED = -1
 _WHITE = (255, 255, 255)
 
@@ -31,7 +33,7 @@ def read_image(path: Path, *, upright: bool = True) -> np.ndarray:
 
     It is turned as its EXIF orientation asks, unless `upright` is false.
     """
-    if path.suffix.lower() in (".tif", ".tiff") and (bands := _read_bands(path)) is not None:
+    if _is_tiff(path) and (bands := _read_bands(path)) is not None:
         return bands
     with _opened(path) as image:
         if image.format == "PNG" and _has_wide_channels(image):
@@ -57,7 +59,7 @@ def image_size(path: Path, *, upright: bool = True) -> tuple[int, int]:
 
 def is_rotated(path: Path) -> bool:
     """Whether a photo's EXIF orientation turns or mirrors it."""
-    if path.suffix.lower() in (".tif", ".tiff"):  # Pillow always turns these, and tifffile never does.
+    if path.suffix.lower() in _TIFF:  # Pillow always turns these, and tifffile never does.
         return False
     with _opened(path) as image:
         # A PNG's `getexif` would decode it, to look for EXIF after the pixels.
@@ -77,15 +79,47 @@ def read_palette(path: Path) -> bytes:
     return b""
 
 
-def binarised(values: np.ndarray, threshold: float) -> np.ndarray:
-    """1 from `threshold` up, and 0 below it. A mask of whole numbers up to 1 is binary already."""
-    return (
-        values >= (min(threshold, 1) if values.dtype.kind != "f" and values.max() <= 1 else threshold)
-    ).view(np.uint8)
+def binarised(values: np.ndarray, threshold: float, where: object, soft: bool = False) -> np.ndarray:
+    """1 from `threshold` up, and 0 below it. Among 8-bit or 16-bit levels, one below 1 is a share of white.
+
+    A mask of only 0 and 1 is binary already, unless it is known to be `soft`, and so is nearly black.
+    """
+    top, whole = values.max(), values.dtype.kind != "f"
+    binary = not soft and (top <= 1 or threshold < 1) and ((values == 0) | (values == top)).all()
+    if binary and (whole or top == 1):
+        return (values > 0).view(np.uint8)
+    if not whole and 0 < top <= 1 < threshold:
+        raise InputError(
+            f"{where} holds values from 0 to {top:g}, and none can reach the threshold {threshold:g}. "
+            "For probabilities give --threshold 0.5, which is 128 in 8-bit masks."
+        )
+    if whole and threshold < 1:
+        threshold *= 0xFFFF if values.dtype.itemsize == 2 or top > 255 else 255
+    return (values >= threshold).view(np.uint8)
+
+
+def plain_levels(paths: Sequence[Path]) -> set[float] | None:
+    """Which of 0, 1 and 255 some evenly spaced masks hold. None if they hold any other value."""
+    found: set[float] = set()
+    for path in paths[:: len(paths) // _SAMPLED_MASKS + 1]:
+        found.update(np.unique(_read_levels(path))[:4].tolist())
+        if not found <= {0, 1, 255}:
+            return None
+    return found
+
+
+def has_more_colours(path: Path, most: int) -> bool:
+    """Whether a picture holds more than `most` colours or levels, as a photo does and a mask does not."""
+    image = _read_npy(path) if path.suffix.lower() == ".npy" else read_image(path)
+    pixels = np.atleast_3d(image).reshape(image.shape[0] * image.shape[1], -1)
+    return len(np.unique(pixels[:: len(pixels) // _SAMPLED_PIXELS | 1], axis=0)) > most
 
 
 def read_mask(
-    path: Path, colours: Mapping[Colour, int] | None = None, threshold: float | None = None
+    path: Path,
+    colours: Mapping[Colour, int] | None = None,
+    threshold: float | None = None,
+    soft: bool = False,
 ) -> np.ndarray:
     """The (H, W) integer ids of a mask, in the file's own width of integer. The array may be read-only.
 
@@ -93,9 +127,9 @@ def read_mask(
     the ids are 0 and 1, and the mask may be smoothed, compressed or made of probabilities.
     """
     if threshold is not None:
-        return as_ids(binarised(_read_levels(path), threshold), path)
-    if path.suffix.lower() == ".npy":
-        return as_ids(_read_npy(path), path, colours)
+        return as_ids(binarised(_read_levels(path), threshold, path, soft), path)
+    if (values := _read_array(path)) is not None:
+        return as_ids(values, path, colours)
     if not colours and (values := _read_plain_png(path)) is not None:
         return values
     with _opened(path) as image:
@@ -187,9 +221,7 @@ def _read_plain_png(path: Path) -> np.ndarray | None:
 
 def _read_levels(path: Path) -> np.ndarray:
     """How strongly a soft binary mask marks each pixel: its brightest channel."""
-    if path.suffix.lower() == ".npy":
-        levels = _read_npy(path)
-    else:
+    if (levels := _read_array(path)) is None:
         with _opened(path) as image:
             painted = image.mode in ("P", "LA", "RGBA", "CMYK")
             # A palette of colours, and not of greys, says nothing about strength.
@@ -200,6 +232,27 @@ def _read_levels(path: Path) -> np.ndarray:
             )
             levels = np.asarray(image.convert("RGBA") if painted and not by_index else image)
     return _without_alpha(levels, path).max(axis=2) if levels.ndim == 3 and levels.shape[2] > 1 else levels
+
+
+def _is_tiff(path: Path) -> bool:
+    """Some tools save a PNG under the name of the TIFF that it came from."""
+    if path.suffix.lower() not in _TIFF:
+        return False
+    with _reading(path), path.open("rb", buffering=0) as file:
+        return file.read(2) in (b"II", b"MM")
+
+
+def _read_array(path: Path) -> np.ndarray | None:
+    """A mask that is no ordinary picture: a NumPy file, or a TIFF of 64 bits or signed bytes. Else None."""
+    if not _is_tiff(path):
+        return _read_npy(path) if path.suffix.lower() == ".npy" else None
+    import tifffile
+
+    with _reading(path), tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if len(tiff.pages) > 1 or page.dtype is None or (page.dtype.itemsize < 8 and page.dtype != np.int8):
+            return None
+    return _read_bands(path)
 
 
 def _read_bands(path: Path) -> np.ndarray | None:
@@ -216,16 +269,23 @@ def _read_bands(path: Path) -> np.ndarray | None:
         )
         if len(pages) == 1 and ordinary and first.bitspersample <= 8 and first.sampleformat == 1:
             return None
-        check_size(*size, path)
         count = len(pages) * first.samplesperpixel * first.imagedepth
+        # Given an (H, W, K) array and no options, tifffile writes each row as a page of W by K.
+        by_rows = tiff.is_shaped and first.ndim == 2 and size[1] < min(size[0], count)
+        if by_rows:
+            size, count = (count, size[0]), size[1]
+        check_size(*size, path)
         if count > MAX_BANDS or count * size[0] * size[1] > 4 * MAX_PIXELS:
             raise InputError(
                 f"{path} has {count:,} bands of {size[1]}×{size[0]}. The limits are {MAX_BANDS} bands and "
                 f"{4 * MAX_PIXELS:,} values. Cut it into tiles, or a volume into slices."
             )
-        layers = [
-            np.moveaxis(page.asarray(squeeze=False), (2, 3), (0, 1)).reshape(*size, -1) for page in pages
-        ]
+        if by_rows:
+            layers = [np.stack([page.asarray() for page in pages])]
+        else:
+            layers = [
+                np.moveaxis(page.asarray(squeeze=False), (2, 3), (0, 1)).reshape(*size, -1) for page in pages
+            ]
     if layers[0].dtype.kind not in "biuf":
         raise InputError(f"{path} holds {layers[0].dtype} values. Save real numbers, such as the amplitude.")
     return _native(layers[0] if len(layers) == 1 else np.concatenate(layers, axis=2))

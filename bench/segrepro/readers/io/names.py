@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -19,6 +19,7 @@ _MASK_ENDING = re.compile(r"[_. -](masks?|labels?|gt|seg|segmentation|L)$", re.I
 _SPLIT_WORD = re.compile("train|val|test")
 _LOSSY = (".jpg", ".jpeg", ".webp")
 _SAMPLED_NAMES = 200
+_SAMPLED_PHOTOS = 8
 _MOST_AFFIXES = 8
 _MOST_NAMES = 0.9
 
@@ -74,14 +75,23 @@ def fitting(files: Iterable[tuple[str, Path]], pattern: str) -> list[tuple[str, 
     return [(stem, path) for stem, path in files if fits(stem.rpartition("/")[2])]
 
 
-def masks_among_photos(files: Iterable[tuple[str, Path]]) -> list[tuple[str, Path]]:
-    """The files of a folder, less any photos that lie beside their masks: X.jpg by X.png or X_mask.png."""
+def masks_among_photos(
+    files: Iterable[tuple[str, Path]], is_photo: Callable[[Path], bool] | None = None
+) -> list[tuple[str, Path]]:
+    """The files of a folder, less any photos that lie beside their masks: X.jpg by X.png or X_mask.png.
+
+    Where there may be no photos, `is_photo` tells whether X.png is one, and other lossless files stay.
+    """
     files = list(files)
     stems = {stem for stem, _ in files}
     marked = [(stem, path) for stem, path in files if _MASK_ENDING.search(stem)]
-    if any(_MASK_ENDING.sub("", stem) in stems for stem, _ in marked):
-        return marked
     exact = [(stem, path) for stem, path in files if path.suffix.lower() not in _LOSSY]
+    if twins := stems & {_MASK_ENDING.sub("", stem) for stem, _ in marked}:
+        if not is_photo:
+            return marked
+        doubtful = sorted(path for stem, path in exact if stem in twins)
+        photos = twins if any(map(is_photo, doubtful[:: len(doubtful) // _SAMPLED_PHOTOS + 1])) else ()
+        return [(stem, path) for stem, path in dict.fromkeys(marked + exact) if stem not in photos]
     lossy = {stem for stem, path in files if path.suffix.lower() in _LOSSY}
     return exact if lossy and pair(lossy, dict(exact)).pairs else files
 
@@ -141,7 +151,9 @@ def _refuse_rival(best: Pairing, rival: Pairing, options: Sequence[str]) -> None
         ours, theirs = (
             {names[1 - side]: names[side] for names in each.pairs.items()} for each in (best, rival)
         )
-        if name := min((name for name in ours if theirs.get(name, ours[name]) != ours[name]), default=None):
+        # 1_flip_mask is no rival to 1_mask where it has a photo of its own, 1_flip.
+        spare = {*theirs.values()} - {*ours.values()}
+        if name := min((name for name in ours if theirs.get(name) in spare), default=None):
             choices = " or ".join(
                 options[side].replace(SHARED, each.patterns[side]) for each in (best, rival)
             )
