@@ -5,7 +5,6 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torchvision.ops import box_iou
 
 from segrepro.adapters.support.parameters import checked
 from segrepro.errors import InputError
@@ -37,6 +36,8 @@ class FixedBoxes(nn.Module):
         return [self._boxes(images)[order].detach()] * len(images)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
+        from torchvision.ops import box_iou  # its import takes seconds, which every command would pay
+
         assert batch.boxes is not None
         overlaps, nearest = box_iou(self._boxes(batch.images), torch.cat(batch.boxes)).max(dim=0)
         self.finds.index_add_(0, nearest, (overlaps >= MIN_IOU).float())
