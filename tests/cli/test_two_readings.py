@@ -269,3 +269,28 @@ def test_augmented_copies_and_a_table_of_names_are_no_second_reading(tmp_path):
     write(Path("metadata.csv"), "file_name,mask\n1.jpg,1_mask.png")
     split = opened(tmp_path).split("val")
     assert [mask.stem for _, mask in split.files] == [f"{name}_mask" for name in names]
+
+
+@pytest.mark.parametrize("folder", ["val/{}", "val_{}"])
+@pytest.mark.parametrize(("name", "paint"), [("a.png", [255] * 3), ("a.jpg", [255] * 3), ("a.png", RED)])
+def test_rival_folders_of_any_kind_of_mask(folder, name, paint):
+    save_photo(Path("d", folder.format("images"), "a.jpg"), TRUTH.shape)
+    save(Path("d", folder.format("masks"), "a.png"), GUESS), save(Path("pred/a.png"), GUESS)
+    save(Path("d", folder.format("manual"), name), TRUTH[..., None] * np.uint8(paint))
+    write(Path("d/classes.txt"), "background\nvessel")
+    assert '`masks = "masks"` or `masks = "manual"`' in refusal("score pred --dataset d")
+    write(Path("d/dataset.toml"), 'options = { masks = "manual", threshold = 128 }')
+    assert miou("pred --dataset d") == BINARY_MIOU
+
+
+def test_a_palette_of_only_the_greys_that_are_used():
+    save(Path("truth/a.gif"), TRUTH * 2), save(Path("pred/a.png"), GUESS * 2)
+    assert "may itself be the id" in refusal("score pred truth --classes 3")
+    write(Path("classes.txt"), "a:0,0,0\nb:1,1,1\nc:2,2,2")
+    assert miou("pred truth --classes classes.txt") == BINARY_MIOU
+
+
+def test_predictions_of_0_and_255_against_truths_of_0_and_1():
+    save(Path("truth/a.png"), TRUTH), save(Path("pred/a.png"), GUESS * 255)
+    assert "--threshold 128 --void 255" in run("score pred truth --classes 2").stdout
+    assert miou("pred truth --classes 2 --threshold 128 --void 255") == BINARY_MIOU

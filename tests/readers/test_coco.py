@@ -155,3 +155,16 @@ def test_a_known_format_that_is_not_read_is_named(tmp_path, name, text, message)
     write(tmp_path / name, json.dumps(text))
     with pytest.raises(InputError, match=message):
         opened(tmp_path)
+
+
+def test_points_in_pairs_are_one_polygon_and_two_points_are_a_box(tmp_path):
+    val(tmp_path / "pairs", [(1, np.reshape(SMALL, (-1, 2)).tolist())])
+    assert labels_of(tmp_path / "pairs") == {"a": filled((1, 4, 4, 8, 8)).tolist()}
+    with pytest.raises(InputError, match="is a box"):
+        opened(val(tmp_path / "box", [(1, [[4, 4, 8, 8]])]))
+
+
+def test_the_names_of_photos_do_not_make_them_masks(tmp_path):
+    coco(tmp_path / "val.json", tmp_path / "images", {"segment.png": [(1, SMALL)]})
+    write(tmp_path / "classes.txt", "cat\ndog")
+    assert labels_of(tmp_path) == {"segment": filled((1, 4, 4, 8, 8)).tolist()}

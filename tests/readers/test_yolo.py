@@ -84,3 +84,8 @@ def test_faults_name_their_cause(tmp_path, changes, message):
 def test_keypoints_are_not_taken_for_polygons(tmp_path):
     with pytest.raises(InputError, match="keypoints"):
         opened(export(tmp_path, "val: images/val\nnames: [cat, dog]\nkpt_shape: [2, 2]"))
+
+
+def test_a_label_file_is_found_in_any_case(tmp_path):
+    (export(tmp_path) / "labels/val/a.txt").rename(tmp_path / "labels/val/A.txt")
+    assert labels_of(tmp_path)["a"] == EXPECTED

@@ -24,14 +24,15 @@ def hints(evaluation: Evaluation) -> list[str]:
         right = {step: int(np.trace(confusion, offset=-step)) for step in (-1, 0, 1)}
         shifted = shift_hint(right, answered, options.get("shift", 0)) if len(confusion) > 2 else ""
         found.append(shifted or _order_hint(confusion, evaluation.classes))
-    if labelled - answered > _NOTABLE_VOID_SHARE * labelled:
-        share = 1 - answered / labelled
-        found.append(f"Void is predicted on {share:.0%} of the labelled pixels, and those count as misses.")
-    elif labelled > answered and len(evaluation.classes) == 2 and not totals[PREDICTED, 1]:
+    if labelled > answered and len(evaluation.classes) == 2 and not totals[PREDICTED, 1]:
         found.append(
             f'The predictions hold void but never "{evaluation.classes[1]}". If 255 marks that class, '
-            "save it as the truth's id, or score the masks with --map 255=1."
+            "give --map 255=1, or --threshold 128 --void 255 if the truths have void too. "
+            "With --dataset, give --threshold 128."
         )
+    elif labelled - answered > _NOTABLE_VOID_SHARE * labelled:
+        share = 1 - answered / labelled
+        found.append(f"Void is predicted on {share:.0%} of the labelled pixels, and those count as misses.")
     if np.count_nonzero(totals[TRUE]) == 1 < len(evaluation.classes):
         only = evaluation.classes[totals[TRUE].argmax()]
         found.append(f'The truth holds only the class "{only}", so predicting it everywhere would score 100.')

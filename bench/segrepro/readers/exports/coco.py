@@ -113,8 +113,14 @@ def _compact(entry: dict[str, Any]) -> dict[str, Any]:
     """Polygons as arrays, as they are parsed: a quarter of the memory of lists of floats."""
     if isinstance(parts := entry.get("segmentation"), list) and parts:
         with expecting(_FORMAT, f"Annotation {entry.get('id')}"):
-            parts = parts if isinstance(parts[0], list) else [parts]
-            entry["segmentation"] = [np.array(part, float) for part in parts if part]
+            nested = isinstance(parts[0], list) and {*map(len, parts)} != {2}  # Else x, y… or [x, y]…
+            outlines = (
+                [np.array(part, float) for part in parts if part]
+                if nested
+                else [np.array(parts, float).ravel()]
+            )
+            # Fewer than three points outline nothing, which leaves the annotation its box.
+            entry["segmentation"] = outlines if any(part.size >= 6 for part in outlines) else []
     return entry
 
 

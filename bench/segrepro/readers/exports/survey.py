@@ -20,7 +20,7 @@ _SPLIT_WORDS = {word: split for split, words in SPLIT_NAMES.items() for word in 
 _SPLIT_WORDS |= {"dev": "val", "eval": "test", "evaluation": "test"}
 
 _LOSSLESS = r"\.(png|bmp|tiff?|gif|npy|pgm)$"
-_MASK = re.compile(rf"(mask|label|annot|ann_|gt|seg|truth)[^/]*(/.*)?{_LOSSLESS}", re.IGNORECASE)
+_MASK = re.compile(rf"(mask|label|annot|ann_|(?<![a-z])gt|seg|truth)[^/]*(/.*)?{_LOSSLESS}", re.IGNORECASE)
 _BRUSH_MASK = re.compile(r"(^|/)task-\d+-annotation-\d+[^/]*\.(png|npy)$")
 _NOT_SEGMENTATION = re.compile(r"(^|/)(captions|person_keypoints|image_info)_[^/]*$")
 _TWO_PICTURES = re.compile(
@@ -139,7 +139,8 @@ class Survey:
     def _has_masks(self) -> bool:
         photos = {name.rpartition(".")[0] for name in self._ending(".jpg", ".jpeg")}
         twins = (name.removesuffix(".png") in photos for name in self._ending(".png"))
-        return any(map(_MASK.search, self.names)) or any(twins)
+        outside_photos = (name for name in self.names if "/images/" not in f"/{name}")
+        return any(map(_MASK.search, outside_photos)) or any(twins)
 
     def _refuse_unread(self) -> None:
         named = (

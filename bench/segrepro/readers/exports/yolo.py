@@ -136,6 +136,14 @@ class YOLO(Drawn):
         by_id = dict(zip(image_ids(photos, sources[0]), photos, strict=True))
         files = {image_id: _label_file(photo) for image_id, photo in by_id.items()}
         labels = {image_id: path for image_id, path in files.items() if os.access(path, os.F_OK)}
+        absent = {image_id: path for image_id, path in files.items() if image_id not in labels}
+        # Windows and macOS, where most labels are drawn, find a file under a name in any case.
+        folders = {path.parent for path in absent.values() if path.parent.is_dir()}
+        taken = set(labels.values())
+        spare = {
+            str(path).casefold(): path for folder in folders for path in folder.iterdir() if path not in taken
+        }
+        labels |= {own: found for own, path in absent.items() if (found := spare.get(str(path).casefold()))}
         if photos and not labels and split != "test":
             raise MissingDataError(f"No {split} image has a label file, such as {_label_file(photos[0])}.")
         if labels and (bare := sorted(by_id.keys() - labels.keys())):

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from segrepro.errors import InputError
-from segrepro.readers.io.pairing import MASK_SUFFIXES, normalised
+from segrepro.readers.io.pairing import LOSSY_SUFFIXES, MASK_SUFFIXES, normalised
 
 SHARED = "{}"
 """In a pattern, the part of the name that both files have. `*` stands for anything."""
@@ -17,7 +17,6 @@ SHARED = "{}"
 _WORD_EDGE = re.compile(r"(?<=[^\W_])(?=[\W_])|(?<=[\W_])(?=[^\W_])|(?<=\d)(?=\D)|(?<=\D)(?=\d)|^|$")
 _MASK_ENDING = re.compile(r"[_. -](masks?|labels?|gt|seg|segmentation|L)$", re.IGNORECASE)
 _SPLIT_WORD = re.compile("train|val|test")
-_LOSSY = (".jpg", ".jpeg", ".webp")
 _SAMPLED_NAMES = 200
 _SAMPLED_PHOTOS = 8
 _MOST_AFFIXES = 8
@@ -85,14 +84,14 @@ def masks_among_photos(
     files = list(files)
     stems = {stem for stem, _ in files}
     marked = [(stem, path) for stem, path in files if _MASK_ENDING.search(stem)]
-    exact = [(stem, path) for stem, path in files if path.suffix.lower() not in _LOSSY]
+    exact = [(stem, path) for stem, path in files if path.suffix.lower() not in LOSSY_SUFFIXES]
     if twins := stems & {_MASK_ENDING.sub("", stem) for stem, _ in marked}:
         if not is_photo:
             return marked
         doubtful = sorted(path for stem, path in exact if stem in twins)
         photos = twins if any(map(is_photo, doubtful[:: len(doubtful) // _SAMPLED_PHOTOS + 1])) else ()
         return [(stem, path) for stem, path in dict.fromkeys(marked + exact) if stem not in photos]
-    lossy = {stem for stem, path in files if path.suffix.lower() in _LOSSY}
+    lossy = {stem for stem, path in files if path.suffix.lower() in LOSSY_SUFFIXES}
     return exact if lossy and pair(lossy, dict(exact)).pairs else files
 
 

@@ -12,6 +12,7 @@ from segrepro.outputs import outputs_in
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
 )
+LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".webp"})
 MASK_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 """Lossy files are found too, so that the decoder refuses them by name."""
 

@@ -19,6 +19,7 @@ BOX_COLOURS = {"an object": (255, 255, 255), "finds an object": (0, 200, 83), "f
 """In pictures of proposals."""
 
 _MASKS_PER_PALETTE = 32
+_DARK = 64
 
 
 def palette(classes: int | Sized) -> np.ndarray:
@@ -69,6 +70,10 @@ def palette_conflict(*folders: Iterable[Path]) -> str | None:
     """
     palettes = [{path: entries for path in folder if (entries := read_palette(path))} for folder in folders]
     distinct = {entries for folder in palettes for entries in folder.values()}
+    if packed := set(filter(_packs_grey_ids, distinct)):
+        path, entries = next(each for folder in palettes for each in folder.items() if each[1] in packed)
+        index, grey = next(each for each in enumerate(entries[::3]) if 0 < each[1] != each[0])
+        return f"{path} paints index {index} in {grey},{grey},{grey}, a grey that may itself be the id"
     if all(max(distinct, key=len).startswith(entries) for entries in distinct):
         return None
     used = [_entries_used(folder) for folder in palettes]
@@ -82,6 +87,14 @@ def palette_conflict(*folders: Iterable[Path]) -> str | None:
         and (colours[0] <= colours[1] or colours[1] <= colours[0])
     )
     return _conflict(used[0] | used[1], by_index=False) if alike else None
+
+
+def _packs_grey_ids(entries: bytes) -> bool:
+    """Whether it lists only the greys that a grey mask used, as GIF writers and PNG optimisers do."""
+    greys = entries[::3]
+    dark = [(index, grey) for index, grey in enumerate(greys) if grey not in (0, 255)]
+    is_grey = greys == entries[1::3] == entries[2::3] and all(grey < _DARK for _, grey in dark)
+    return is_grey and bool(dark) and any(0 < grey != index for index, grey in enumerate(greys))
 
 
 def _entries_used(palettes: Mapping[Path, bytes]) -> dict[tuple[int, bytes], Path]:
