@@ -128,6 +128,9 @@ def test_padding_adds_only_void_and_never_enters_batch_statistics(graphs, kind, 
     learner = Trainer(seeded(kind), recipe, CPU, 16)
     losses = [learner.step(square_batch(side), step) for step, side in enumerate(sides)]
     assert (learner.padded_to, len(graphs)) == (shapes, 2 * len(shapes))
+    resumed = Trainer(seeded(kind), recipe, CPU, 16)
+    resumed.restore(learner.state())
+    assert resumed.padded_to == shapes
     plain = Trainer(seeded(kind), recipe.model_copy(update={"max_steps": 5}), CPU, 16)
     torch.testing.assert_close(
         losses, [plain.step(square_batch(side), step) for step, side in enumerate(sides)]
