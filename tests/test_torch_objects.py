@@ -1,5 +1,6 @@
 """`evaluate` and `train` with a caller's own Dataset, DataLoader, network and functions."""
 
+import itertools
 import subprocess
 import sys
 
@@ -9,7 +10,14 @@ import torch
 from PIL import Image
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, Dataset, IterableDataset, SubsetRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 from torchmetrics.functional.classification import multiclass_jaccard_index
 from torchvision.transforms import v2
 
@@ -96,6 +104,10 @@ def test_every_form_of_one_dataset_gives_one_result():
         Squares(),
         DataLoader(Squares(), 3, shuffle=True, drop_last=True),
         DataLoader(Squares(count=9), 2, sampler=SubsetRandomSampler(range(7))),
+        DataLoader(Squares(count=9), 2, sampler=RandomSampler(range(7))),
+        DataLoader(Squares(count=9), 2, sampler=WeightedRandomSampler([1] * 7 + [0, 0], 3)),
+        DataLoader(Squares(count=9), 2, sampler=itertools.cycle(range(7))),
+        DataLoader(Squares(count=9), batch_sampler=[[6, 5, 4], [0, 1, 2, 3]]),
         DataLoader(Squares(), 4, collate_fn=lambda batch: tuple(zip(*batch, strict=True))),
         DataLoader(Stream(), 4),
         arrays,
@@ -105,7 +117,7 @@ def test_every_form_of_one_dataset_gives_one_result():
     results = [segrepro.evaluate(network(), form, classes=3, precision="float32") for form in forms]
     unit = Squares(prepare=FLOATS["0 to 1"])
     results.append(
-        segrepro.evaluate(network(), unit, classes=3, precision="float32", mean=MEAN.flatten().tolist())
+        segrepro.evaluate(network(), unit, classes=3, precision="float32", mean=MEAN, std=STD.numpy())
     )
 
     expected = by_hand(network(), Squares(prepare=FLOATS["ImageNet"]))
@@ -123,6 +135,7 @@ IMAGE, MASK = Squares()[0]
         ([IMAGE], r"Give \(image, mask\)"),
         ([(IMAGE, MASK / 255)], "ToTensor"),
         ([(IMAGE, MASK.masked_fill(MASK == 255, -100))], "void=-100"),
+        ([(IMAGE, 255 * (MASK > 0))], "only 0 and 255"),
         ([(IMAGE, MASK[1:])], "mask's size"),
         ([(IMAGE, IMAGE)], "class indices"),
         ([(IMAGE.long(), MASK)], "Give uint8"),
@@ -188,7 +201,7 @@ def test_a_modules_run_predicts_exports_and_trains_on(tmp_path):
     run = segrepro.train(network(nn.Sequential), Squares(), classes=3, **SHORT)
     expected = segrepro.load(run)(IMAGE[None] / 255).argmax(1)[0]
     Image.fromarray(IMAGE.permute(1, 2, 0).numpy()).save("photo.png")
-    segrepro.predict(run, "photo.png", out="out", precision="float32")
+    segrepro.predict(run, "photo.png", out="out", classes=["0", "1", "2"], precision="float32")
     segrepro.export(run, to="network.pt2")
 
     assert np.array_equal(Image.open("out/predictions/photo.png"), expected)
@@ -196,6 +209,32 @@ def test_a_modules_run_predicts_exports_and_trains_on(tmp_path):
     further = segrepro.train(segrepro.load(run), Squares(50), **SHORT)
     with pytest.raises(InputError, match="trained on 7 of"):
         miou(further, Squares())
+
+
+def test_runs_that_shared_a_name_are_compared_by_their_weights():
+    runs = [segrepro.train(network(), Squares(), classes=3, lr=lr, **SHORT) for lr in (0.1, 1e-5)]
+    first, second = (miou(run, Squares(100)) for run in runs)
+    assert runs[0].name == runs[1].name and first != second
+    assert segrepro.compare(*runs)["difference"]["miou"]["difference"] == pytest.approx(first - second)
+    miou(runs[0], Squares(200))
+    with pytest.raises(InputError, match="several scores"):
+        segrepro.compare(*runs)
+
+
+def test_an_object_of_the_wrong_kind_is_refused_with_what_to_give():
+    run = segrepro.train(network(), Squares(), classes=3, **SHORT)
+    for call, message in [
+        (lambda: segrepro.load(run)(IMAGE[None]), "floats from 0 to 1"),
+        (lambda: segrepro.load(run)(IMAGE / 255), "Give a batch"),
+        (lambda: segrepro.predict(run, IMAGE), "reads files"),
+        (lambda: segrepro.predict(run, Image.new("RGB", (4, 4))), "reads files"),
+        (lambda: segrepro.export(network(), "a.pt2"), "Give the run"),
+        (lambda: segrepro.export(run, "a.pt2", size=64), "a height and a width"),
+        (lambda: segrepro.compare(segrepro.Metric(3), run), "compute"),
+        (lambda: segrepro.reproduce(["holistic"]), "of its own"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
 
 
 def test_a_dataset_trains_as_its_folder_does_and_leaks_across_forms(tmp_path):

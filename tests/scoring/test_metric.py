@@ -64,7 +64,8 @@ def test_batches_and_merged_metrics_give_the_scores_of_the_whole(masks):
     (predictions, truths), first, second = map(torch.tensor, masks), Metric(**options), Metric(**options)
     first.update(predictions[0], truths[0])
     first.update(predictions[1:4], truths[1:4, None])
-    second.update(torch.nn.functional.one_hot(predictions[4:], 6).movedim(3, 1).float(), truths[4:])
+    classes = torch.tensor([0, 2, 1, 3])[predictions[4:]]
+    second.update(torch.nn.functional.one_hot(classes, 6).movedim(3, 1).float(), truths[4:])
     expected = segrepro.score(*masks, **options).as_json()
     assert (first + pickle.loads(pickle.dumps(second))).compute().as_json() == expected
     assert sum([first, second]).compute().as_json() == expected
@@ -74,6 +75,37 @@ def test_batches_and_merged_metrics_give_the_scores_of_the_whole(masks):
         first.compute()
     with pytest.raises(InputError, match="different arguments"):
         second + Metric(6)
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array])
+@pytest.mark.parametrize(
+    ("options", "truth"),
+    [
+        ({"classes": 3, "mapping": {1: 0, 2: 1, 3: 2}}, [1, 2, 3]),
+        ({"classes": 3, "mapping": {0: 255, 1: 255, 2: 255, 7: 0, 8: 1, 11: 2}}, [7, 8, 11]),
+        ({"classes": "1-3"}, [1, 2, 3]),
+        ({"classes": "1-3", "shift": 1}, [1, 2, 3]),
+        ({"classes": 3, "mapping": {2: 1}}, [0, 1, 2]),
+    ],
+)
+def test_the_channels_of_logits_are_the_classes_however_truths_are_numbered(options, truth, kind):
+    metric = Metric(**options)
+    metric.update(kind(np.eye(3).reshape(1, 3, 1, 3)), kind([[truth]]))
+    assert metric.compute().pacc == 100
+
+
+@pytest.mark.parametrize(
+    ("logits", "message"),
+    [
+        (torch.tensor([0, torch.nan, 1]).view(1, 3, 1, 1).expand(1, 3, 2, 2).bfloat16(), "NaN"),
+        (np.full((1, 3, 2, 2), np.nan), "NaN"),
+        (torch.zeros(1, 4, 2, 2), r"\(N, 3, H, W\) logits"),
+        (torch.zeros(1, 2, 2, 3), r"\(N, 3, H, W\) logits"),
+    ],
+)
+def test_faulty_logits_are_refused(logits, message):
+    with pytest.raises(InputError, match=message):
+        Metric(3).update(logits, np.zeros((1, 2, 2), int))
 
 
 def test_a_refused_batch_is_not_counted(masks):

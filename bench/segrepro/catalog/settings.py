@@ -154,6 +154,8 @@ def _leaves(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...]
             yield from _leaves((*path, name), inner)
     elif isinstance(value, PathLike):
         yield path, fspath(value)
+    elif hasattr(value, "tolist"):  # an array, a tensor or a NumPy number
+        yield path, (value.flatten() if value.ndim else value).tolist()
     else:
         yield path, list(value) if isinstance(value, tuple) else value
 

@@ -5,6 +5,8 @@ from copy import copy
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from segrepro.errors import InputError
 from segrepro.protocols import Average
 from segrepro.scoring.arrays import paired_arrays
@@ -37,6 +39,13 @@ class Metric:
             set(self._rules.meanings()),
             set(self._rules.predicted_meanings()),
         )
+        meanings = {} if shift else self._rules.predicted_meanings()
+        ids = {index: own for own, index in meanings.items()}
+        self._channel_ids = [
+            index if meanings.get(index) == index else ids.get(index, index)
+            for index in range(len(self._rules.classes.names))
+        ]
+        """Logits have a channel for each class, in order, however the truths number them."""
         self._images: list[Compared] = []
 
     def update(self, predictions: Any, truths: Any) -> None:
@@ -44,10 +53,7 @@ class Metric:
 
         A batch that is refused is not counted at all.
         """
-        classes = len(self._rules.classes.names)
-        if getattr(predictions, "ndim", 0) == 4 and predictions.shape[1] == classes > 1:
-            predictions = predictions.argmax(1)
-        images = list(paired_arrays(predictions, truths, self._rules, self._extras))
+        images = list(paired_arrays(self._as_ids(predictions), truths, self._rules, self._extras))
         for image in images:
             true, predicted, _ = image.pairs
             if not (
@@ -56,6 +62,24 @@ class Metric:
             ):
                 evaluate_masks([image], self._rules, self._protocol)  # It raises, naming the id and the fix.
         self._images += images
+
+    def _as_ids(self, predictions: Any) -> Any:
+        """The best class of logits, as its id. Masks stay as they are."""
+        classes, shape = len(self._channel_ids), tuple(getattr(predictions, "shape", ()))
+        if len(shape) != 4 or not all(shape) or shape[1] == 1 or (shape[3] == 1 and shape[1] != classes):
+            return predictions
+        if shape[1] != classes:
+            raise InputError(
+                f"The predictions have shape {shape}. Give (N, {classes}, H, W) logits, or (N, H, W) ids."
+            )
+        if np.isnan(predictions.max().item()):
+            raise InputError(
+                "The logits hold NaN, so they have no best class. The network may have diverged."
+            )
+        best = predictions.argmax(1)
+        if self._channel_ids == list(range(classes)):
+            return best
+        return np.take(self._channel_ids, np.asarray(best.cpu() if hasattr(best, "cpu") else best))
 
     def compute(self) -> Result:
         """The scores of every image since the last `reset`."""

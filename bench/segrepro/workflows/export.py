@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -39,7 +40,7 @@ def export(model: ModelOrRun, to: Location, *, size: tuple[int, int] | None = No
     path, kind = Path(to), Path(to).suffix.lower()
     if kind not in (*_GRAPHS, _STATE_DICT):
         raise InputError(f"--to {path}: end the name in .onnx, .pt2 or .safetensors.")
-    if size and (kind == _STATE_DICT or min(size) < 1):
+    if size and (kind == _STATE_DICT or np.shape(size) != (2,) or min(size) < 1):
         raise InputError("--size takes a height and a width in pixels, and is for .onnx and .pt2 files.")
     check_size(*size or _TRACED_SIZE, "--size")
     if kind == ".onnx":

@@ -24,6 +24,11 @@ class Network(nn.Module):
         self.pixel_range = getattr(adapter, "pixel_range", None)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.ndim != 4 or not images.is_floating_point():
+            raise InputError(
+                f"The images are {images.dtype} of shape {tuple(images.shape)}. Give a batch of floats from "
+                "0 to 1, as (N, channels, H, W)."
+            )
         return self.logits(255 * images)
 
     def predict(self, images: Tensor) -> Prediction:

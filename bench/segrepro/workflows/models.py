@@ -1,7 +1,6 @@
 """What MODEL_OR_RUN means: a run in the store, a weights file, or a model that is ready as it is."""
 
 from dataclasses import dataclass, replace
-from os import fspath
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,11 @@ from segrepro.store.runs import find_run, find_runs, unknown_run
 from segrepro.store.store import TRAINED_HERE, WEIGHTS
 from segrepro.workflows.matching import matching_run
 from segrepro.workflows.model_files import with_todays_paths
-from segrepro.workflows.request import Location, Request
+from segrepro.workflows.request import Location, Request, as_name
 
 ModelOrRun = Location | RunResult
+
+_GIVE_A_RUN = "Give the run that `segrepro.train` returned, or a model's TOML file."
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def resolve_model(
     `accepted` are the settings that the caller will use. Others may only set the parameters of a model
     that is ready as it is, or say which of a model's runs is meant.
     """
-    name = model.name if isinstance(model, RunResult) else fspath(model)
+    name = model.name if isinstance(model, RunResult) else as_name(model, _GIVE_A_RUN)
     path, settings = Path(name), request.settings
     if isinstance(model, RunResult) or (path.name == WEIGHTS and find_runs(request.store, name)):
         found = from_run(request, find_run(request.store, model if isinstance(model, RunResult) else name))

@@ -25,7 +25,7 @@ from segrepro.progress import duration
 from segrepro.reporting.paper.layout import lay_out
 from segrepro.store.results import Binding
 from segrepro.table import Table
-from segrepro.workflows.request import Location, Request, seed_count
+from segrepro.workflows.request import Location, Request, as_name, seed_count
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def read_targets(
     names: Iterable[Location], rows: str | Iterable[str], options: dict[str, Any]
 ) -> tuple[Request, list[Target]]:
     """The request of `plan`, `reproduce` or `report`, with the default profile that suits its targets."""
-    request, named = Request.parse(**options), [fspath(name) for name in names]
+    request = Request.parse(**options)
+    named = [as_name(name, "Give each target as an argument of its own.") for name in names]
     targets = select(request.catalog, named, [rows] if isinstance(rows, str) else list(rows))
     return request.on_papers(target.paper for target in targets if named), targets
 

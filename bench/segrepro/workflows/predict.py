@@ -1,7 +1,6 @@
 """`predict` and `models verify`: uses of a model that write nothing to the store."""
 
-from collections.abc import Iterable, Iterator
-from os import PathLike
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +22,11 @@ from segrepro.readers.lists import ClassList
 from segrepro.reporting.render.sheet import draw_legend
 from segrepro.scoring.folders import class_list
 from segrepro.workflows.models import Model, ModelOrRun, is_model, is_ready, resolve_model, untrained
-from segrepro.workflows.request import Location, Request
+from segrepro.workflows.request import Location, Request, as_name
 
 _LEGEND = "legend.png"
 _CLASSES_TO_VERIFY = 21
+_IN_MEMORY = "`predict` reads files. For images in memory, call the network from `segrepro.load`."
 _FOR_SCORING = names("evaluation", ["boundary", "hd95", "average", "oracle", "max_images"])
 
 
@@ -35,14 +35,14 @@ def predict(
     images: Location | Iterable[Location],
     *,
     out: Location = "predicted",
-    classes: int | Location | None = None,
+    classes: int | Sequence[str] | Location | None = None,
     dataset: Location | None = None,
     **options: Any,
 ) -> list[tuple[Path, Path]]:
     """Write a mask and an overlay for each image or folder of images, and return the paths of both.
 
-    legend.png names their colours. `classes` is a count or a class list, for a model that has none. With
-    `dataset`, the masks hold its own ids and colours. `options` are the command's, and those of `--set`.
+    legend.png names their colours. `classes` is a count, names or a class list, for a model without.
+    With `dataset`, the masks hold its own ids and colours. `options` are the command's and `--set`'s.
     """
     if dataset and classes:
         raise InputError("--dataset gives the classes. Leave out --classes.")
@@ -60,7 +60,8 @@ def predict(
         )
     if not (like or classes or found.known_classes()):
         raise InputError(f"{found.name} has no class list here. Give one, or their number, with --classes.")
-    paths = [Path(path) for path in ([images] if isinstance(images, str | PathLike) else images)]
+    each = images if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+    paths = [Path(as_name(path, _IN_MEMORY)) for path in each]
     chosen, hardware = request.settings.evaluation_options(), request.hardware()
     outputs = Outputs(Path(out), [_LEGEND])
     if like:
@@ -94,8 +95,10 @@ def verify_model(model: str, *, classes: int | Location | None = None, **options
     return verify(adapter, found.spec, len(listed.names), hardware)
 
 
-def _load(model: Model, classes: int | Location | None, pretrained: bool = True) -> tuple[Any, ClassList]:
-    listed = class_list(str(classes) if classes else model.known_classes())
+def _load(
+    model: Model, classes: int | Sequence[str] | Location | None, pretrained: bool = True
+) -> tuple[Any, ClassList]:
+    listed = class_list(classes or model.known_classes())
     adapter = model.load(len(listed.names), pretrained=pretrained)
     if classes and not str(classes).strip().isdigit():
         check_class_names(adapter, listed.names)

@@ -111,6 +111,13 @@ class Request:
         return self.resolver().dataset(fspath(name))
 
 
+def as_name(value: object, advice: str) -> str:
+    """A name or a path, as text. Any other Python object is refused, with `advice`."""
+    if not isinstance(value, str | PathLike):
+        raise InputError(f"A {type(value).__name__} is no name or path. {advice}")
+    return fspath(value)
+
+
 def seed_count(seeds: object) -> int:
     if not isinstance(seeds, int) or seeds < 1:
         raise InputError(f"seeds is how many to train, such as 3, not {seeds!r}. `seed` is the first one.")

@@ -1,6 +1,7 @@
 """Reads the (image, mask) pairs of a torch Dataset or DataLoader as arrays."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,15 @@ from segrepro.protocols import VOID
 Pair = tuple[np.ndarray, np.ndarray]
 
 _CHECKED_FOR_RANDOMNESS = 12
+_SAMPLER_PASSES = 32
+"""How long an endless sampler is followed, in lengths of its dataset."""
 _MASK_KEYS = ("mask", "label", "labels", "target")
 
 
 def pairs(source: Any, classes: int, void: int | None) -> Iterator[Pair]:
     """(H, W, 3) uint8 or float32 images, and (H, W) labels with VOID. Each is read once."""
     samples, count = _samples(source)
-    kinds = set()
+    kinds, has_void, has_object = set(), False, False
     for position, sample in enumerate(track(samples, "Reading the dataset", count) if count else samples):
         where = f"Sample {position} of the dataset"
         image, mask = _arrays(sample, where)
@@ -31,7 +34,13 @@ def pairs(source: Any, classes: int, void: int | None) -> Iterator[Pair]:
         kinds.add(image.dtype)
         if len(kinds) > 1:
             raise InputError(f"{where} is {image.dtype}, and those before it are not. Give all in one type.")
+        has_void, has_object = has_void or labels.min() == VOID, has_object or labels.max() > 0
         yield image, labels
+    if void == 255 and has_void and not has_object:
+        raise InputError(
+            "The dataset's masks hold only 0 and 255, and 255 is void, so predicting nothing would score "
+            "100. If 255 marks the object, give `mask // 255`. If it is unlabelled, make it -1, with void=-1."
+        )
     if not kinds:
         raise InputError(
             "The dataset gave no samples. If it is an iterator that was used up, make a new one."
@@ -65,11 +74,7 @@ def _samples(source: Any) -> tuple[Iterable[Any], int]:
     """The samples, and their number if it is known. A loader neither shuffles them nor drops the last."""
     if not isinstance(source, data.DataLoader):
         return ((source[i] for i in range(len(source))), len(source)) if _is_indexed(source) else (source, 0)
-    sampler = getattr(source.batch_sampler, "sampler", source.sampler)
-    whole = isinstance(sampler, data.SequentialSampler | data.RandomSampler | data.WeightedRandomSampler)
-    order = None
-    if _is_indexed(source.dataset):
-        order = list(range(len(source.dataset))) if whole else sorted(set(map(int, sampler)))  # type: ignore[arg-type]
+    order = _positions(source) if _is_indexed(source.dataset) else None
     plain = source.batch_sampler is None or source.collate_fn is data.default_collate
     loader = data.DataLoader(
         source.dataset,
@@ -84,6 +89,18 @@ def _samples(source: Any) -> tuple[Iterable[Any], int]:
         generator=torch.Generator(),
     )
     return loader if plain else map(_only_sample, loader), len(order or ())
+
+
+def _positions(loader: Any) -> list[int]:
+    """The samples that a loader can draw, in order. A sampler may be all that splits train from val."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    sampler = getattr(sampler, "sampler", sampler)
+    if isinstance(sampler, data.SequentialSampler | data.RandomSampler):
+        return list(range(len(sampler.data_source)))
+    if isinstance(sampler, data.WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
+    draws = islice(sampler, _SAMPLER_PASSES * len(loader.dataset))
+    return sorted({int(position) for draw in draws for position in np.ravel(draw)})
 
 
 def _unchanged(sample: Any) -> Any:
