@@ -92,7 +92,10 @@ def write_comparison(comparison: Comparison, a: Evaluation, b: Evaluation, out: 
         a.ids.index(row["id"]): f"mIU: A {row['a']:.1f}, B {row['b']:.1f}"
         for row in comparison["changed_images"]
     }
-    sheet = error_sheet("The images whose mIU changed most", {"A": a, "B": b}, changes)
+    title = "The images whose mIU changed most"
+    if any(len(comparison[side]["seeds"]) > 1 for side in "ab"):
+        title += " (mean scores, and the first seed's masks)"
+    sheet = error_sheet(title, {"A": a, "B": b}, changes)
     parts = (part for section in _sections(comparison) for part in section)
     page = [
         "# Comparison",
