@@ -1,7 +1,7 @@
 """Finds bad definitions, weights and files before any training starts."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from segrepro.adapters import live
@@ -40,7 +40,8 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
     for job in pending:
         if job.recipe and resources.ranks:
             check_batch(job.recipe, resources.ranks.world, job.label)
-    _check_disk([job for job in pending if job.kind == "features"], store)
+    built = _latest_model()
+    _check_disk([job for job in pending if job.kind == "features"], store, built)
     if not any(job.recipe for job in pending):
         return
     checked = set()
@@ -52,7 +53,7 @@ def preflight(jobs: Iterable[Job], store: Store, resources: Resources) -> None:
             continue
         checked.add(what)
         if "weights" not in job.upstream and job.kind != "features":
-            model = _built(job)
+            model = built(job)
             if job.recipe:
                 check_trainable(model, job.model.name)
                 Losses(model, job.recipe)  # Building these two imports the recipe's hooks.
@@ -78,18 +79,27 @@ def holds_objects(job: Job) -> bool:
     return any(str(name).startswith(f"{live.__name__}:") for name in names)
 
 
-def _built(job: Job) -> Any:
-    try:
-        return build(job.model, job.classes, pretrained=True)
-    except InputError as error:
-        raise InputError(f"{job.label}, with the model {job.model.name}.toml: {error}") from error
+def _latest_model() -> Callable[[Job], Any]:
+    """Builds each job's model, and keeps the latest, which the next job often shares."""
+    kept: dict[tuple[str, int], Any] = {}
+
+    def built(job: Job) -> Any:
+        if (key := (job.model.model_dump_json(), job.classes)) not in kept:
+            kept.clear()
+            try:
+                kept[key] = build(job.model, job.classes, pretrained=True)
+            except InputError as error:
+                raise InputError(f"{job.label}, with the model {job.model.name}.toml: {error}") from error
+        return kept[key]
+
+    return built
 
 
-def _check_disk(caching: list[Job], store: Store) -> None:
+def _check_disk(caching: list[Job], store: Store, built: Callable[[Job], Any]) -> None:
     needed = 0
     for job in caching:
         assert job.data is not None
-        whole = cache_bytes(_built(job), job.data.open(store), job.view, Hardware.choose("cpu", "float32"))
+        whole = cache_bytes(built(job), job.data.open(store), job.view, Hardware.choose("cpu", "float32"))
         needed += whole - FeatureCache(store.folder(job.key)).offsets[-1]
     if caching and needed > (free := shutil.disk_usage(store.root).free):
         raise InputError(

@@ -17,6 +17,8 @@ TIMM_REFUSALS = (AssertionError, TypeError, RuntimeError, KeyError, AttributeErr
 """How timm's models say that they cannot be built with some options."""
 
 _HUB_FILE = "model.safetensors"
+_complete_files: set[object] = set()
+"""Those found to hold every layer of a model, so that the jobs of one process check each only once."""
 
 
 def timm_names() -> list[str]:
@@ -46,14 +48,19 @@ def timm_features(name: str, *, pretrained: bool, path: str = "", **options: Any
     if not pretrained:
         return create()
     file = weights_file(name, path)
-    with torch.random.fork_rng(devices=[]):
-        untrained = create()
+    status, random_state = file.stat(), torch.get_rng_state()
     with _reading(file, name):
         model = create(pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False})
+    if (loaded := (name, repr(options), file, status.st_mtime_ns, status.st_size)) in _complete_files:
+        return model
     # timm passes over a layer that the file lacks. It then equals its twin from the same random state.
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(random_state)
+        untrained = create()
     for (layer, weight), twin in zip(model.named_parameters(), untrained.parameters(), strict=True):
         if weight.dim() > 1 and twin.any() and torch.equal(weight, twin):
             raise unfit(file, name, f"it has no {layer}")
+    _complete_files.add(loaded)
     return model
 
 
