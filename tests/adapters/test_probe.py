@@ -6,11 +6,13 @@ from safetensors.torch import save_file
 from catalog_models import CLASSES, build_model
 from outside_models import photo
 from segrepro.adapters.probe import soft_iou_loss
+from segrepro.catalog.catalog import Catalog
 from segrepro.errors import InputError
 from segrepro.networks.backbone import FrozenBackbone
 from segrepro.networks.edges import follow_edges
 from segrepro.networks.probe import Projection
 from segrepro.protocols import VOID
+from segrepro.reporting.paper.layout import lay_out
 
 
 @pytest.mark.parametrize(
@@ -52,6 +54,14 @@ def test_a_transformers_last_map_is_what_timm_computes(tmp_path):
 def test_a_bad_parameter_is_named(settings, message):
     with pytest.raises(InputError, match=message):
         build_model("holistic-probe", **settings)
+
+
+def test_the_study_modern_lays_out_beside_the_paper():
+    catalog = Catalog()
+    tables = {layout.name: layout for layout in lay_out(catalog, catalog.paper("modern"))}
+    for name in ("table-nyudv2", "table-sift-flow"):
+        own = [slot for slot in tables[name].slots if not slot.borrowed]
+        assert len(own) == 6 < len(tables[name].slots) and not any(slot.published for slot in own)
 
 
 def test_a_seed_pairs_the_two_probes():

@@ -44,7 +44,8 @@ def _remark(exhibit: Exhibit) -> str:
     bindings = [line.finished.binding for line in exhibit.lines() if line.finished]
     if any(binding.generated for binding in bindings):
         return "stand-in, on generated data"
-    return f"{'stand-in, ' if any(binding.stand_in for binding in bindings) else ''}{exhibit.profile} profile"
+    kind = "a proxy study" if exhibit.layout.paper.proxy else f"{exhibit.profile} profile"
+    return f"{'stand-in, ' if any(binding.stand_in for binding in bindings) else ''}{kind}"
 
 
 def _status(run: RunResult) -> str:

@@ -22,6 +22,9 @@ class PaperReport:
 
 def remark(profile: str, exhibits: Sequence[Exhibit]) -> str:
     """What the profile means for these exhibits."""
+    proxies = {exhibit.layout.paper.proxy for exhibit in exhibits}
+    if profile != "demo" and len(proxies) == 1 and all(proxies):
+        return f"A proxy study, which reproduces no paper: {proxies.pop()}."
     return about_profile(
         profile,
         reproduces=any(exhibit.layout.reproduces for exhibit in exhibits),
