@@ -1,14 +1,18 @@
 """A result is reused only while all that decided it is unchanged, and never for another model."""
 
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 from safetensors import safe_open
 
 import segrepro
+from segrepro.adapters.support.weights import read_metadata, read_tensors, save_tensors
 from segrepro.catalog.code import Code
 from segrepro.catalog.identity import contents_digest
 from user_folders import write
@@ -37,10 +41,68 @@ def test_editing_any_file_gives_a_new_score_and_undoing_it_the_old_one(user, nam
     assert user.json(TRAIN)["key"] != key
 
 
-def test_a_report_withholds_the_score_of_edited_code(user):
-    user("reproduce study.toml --rows a")
-    edit("blocks.py", "ReLU", "Tanh")
-    assert "stale" in user("report study.toml", 3).stderr
+IMPORT = "from blocks import activation"
+WAYS_TO_BLOCKS = {
+    "an import": (IMPORT, "blocks.py"),
+    "in the factory": (f"def activation():\n    {IMPORT}\n    return activation()", "blocks.py"),
+    "in a neighbour's forward": ("from late import activation", "blocks.py"),
+    "by value": (
+        "import importlib\ndef activation():\n    return importlib.import_module('blocks').activation()",
+        "blocks.py",
+    ),
+    "from the folder above": (
+        "import sys, pathlib\nsys.path.insert(0, str(pathlib.Path(__file__).parents[1]))\n"
+        "from common.blocks import activation",
+        "../common/blocks.py",
+    ),
+    "a file in a named folder": (
+        "import pathlib\nKIND = pathlib.Path(__file__).parent / 'configs' / 'kind.yaml'\n"
+        "def activation():\n    return nn.ReLU() if 'ReLU' in KIND.read_text() else nn.Tanh()",
+        "configs/kind.yaml",
+    ),
+}
+LATE = f"""
+from torch import nn
+class activation(nn.Module):
+    def forward(self, x):
+        {IMPORT}
+        return activation()(x)
+"""
+
+
+@pytest.mark.parametrize(("source", "file"), WAYS_TO_BLOCKS.values(), ids=WAYS_TO_BLOCKS)
+def test_two_checkouts_each_run_their_own_code_and_an_edit_is_stale(user, monkeypatch, source, file):
+    for home in Path("old/model"), Path("new/model"):
+        write(home / "net.py", Path("net.py").read_text().replace(IMPORT, source))
+        write(home / "late.py", LATE)
+        shutil.copy("net.toml", home)
+        write((home / file).resolve(), Path("blocks.py").read_text())
+    edit(f"new/model/{file}", "ReLU", "Tanh")
+    edit("study.toml", '"net.toml", dataset = "pets" }', '"old/model/net.toml", dataset = "pets" }')
+    edit(
+        "study.toml",
+        '"net.toml", dataset = "pets", set = { arguments.width = 6 }',
+        '"new/model/net.toml", dataset = "pets"',
+    )
+    # As in a notebook, the current folder has a module of the same name, which is loaded already.
+    edit("blocks.py", "ReLU", "Sigmoid")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(sys.modules, "blocks", None)
+    del sys.modules["blocks"]
+    mine, path = importlib.import_module("blocks"), list(sys.path)
+
+    user("reproduce study.toml")
+    images = torch.randn(1, 3, 4, 4)
+    for run, activation in ("a", torch.relu), ("b", torch.tanh):
+        layers = segrepro.load(run).adapter.network
+        assert torch.equal(layers[1](images), activation(images))
+    assert (
+        sys.modules["blocks"] is mine
+        and [each for each in sys.path if each in path or "project" in each] == path
+    )
+    edit(f"old/model/{file}", "ReLU", "Tanh")
+    scores = {cell["row"]: cell["measured"] for cell in user.json("report study.toml")["cells"]}
+    assert scores["A"] is None and scores["B"] is not None
 
 
 CALLS = {
@@ -125,6 +187,7 @@ def test_a_definition_finds_only_a_run_on_this_data_and_in_this_profile(user):
     several = user("evaluate net.toml --dataset pets", 2).stderr
     assert "Several runs" in several and "steps=5" in several and "second" in several
     assert user.json("evaluate net.toml --dataset pets --set steps=5")["run"] == "net-pets"
+    assert "has these settings" in user("evaluate net.toml --dataset pets --set schedule_factor=2", 2).stderr
     for kind in "images", "masks":
         Path(f"pets/{kind}/train/000.png").unlink()
     assert "trained on pets as it is now" in user("evaluate net.toml --dataset pets --set steps=5", 2).stderr
@@ -146,8 +209,11 @@ def test_a_reused_result_says_so_and_fresh_runs_it_again(user, command):
 
 def test_fresh_weights_never_keep_the_old_score(user):
     user(TRAIN)
-    user.miou("net-pets")
+    pasted = write(
+        Path("runs/jobs", user.json("evaluate net-pets --dataset pets")["key"], "server-a.json"), "{}"
+    )
     user(f"{TRAIN} --fresh")
+    assert not pasted.exists() and pasted.with_suffix(".earlier").exists()
     assert user.listed()["net-pets"]["miou"] is None
     assert user.json("evaluate net-pets --dataset pets")["reused"] is False
 
@@ -164,6 +230,25 @@ def test_a_moved_or_copied_project_keeps_its_runs_and_runs_its_own_code(user, tm
     assert user.json(TRAIN)["reused"]
     assert user.miou("net-pets") == user.miou("net.toml") == expected
     user("predict net-pets pets/images/val")
+
+
+def test_an_edit_shows_in_a_copy_of_a_project_from_version_0_1(user, tmp_path, monkeypatch):
+    """That version kept no digest of code in its index, and absolute paths in its weights."""
+    user("reproduce study.toml --rows a")
+    before = user.miou("a")
+    (index,), (weights,) = Path("runs").glob("index/*/*/a.json"), Path("runs").glob("jobs/*/weights.*")
+    fields = json.loads(index.read_text())
+    index.write_text(json.dumps({key: fields[key] for key in fields.keys() - {"code", "own_definitions"}}))
+    metadata = read_metadata(weights)
+    metadata["model"]["parameters"]["code_path"] = str(Path("net.py").resolve())
+    save_tensors(read_tensors(weights), weights, metadata)
+    weights.with_name("trained-here").write_text("")
+
+    monkeypatch.chdir(shutil.copytree(tmp_path / "project", tmp_path / "copy"))
+    assert user.json("report study.toml")["cells"][0]["measured"] == pytest.approx(before)
+    edit("net.py", "activation(),", "nn.Tanh(),")
+    assert "stale" in user("report study.toml", 3).stderr
+    assert user.miou("a") != before
 
 
 def test_a_fine_tuned_run_is_not_listed_with_its_starting_weights_score(user):

@@ -65,6 +65,68 @@ def test_another_kind_of_score_leaves_the_runs_own(user, options):
     assert user.listed()[other["run"]]["miou"] == other["miou"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "keeps_name"),
+    [
+        ("", "--profile paper --set arguments.width=8", False),
+        ("", "--profile paper --set arguments.width=8 --set max_steps=1", True),
+        ("--set steps=4", "--set steps=4 --set lr=0.01", False),
+        ("--seeds 2", "--set lr=0.01 --name net-pets-seed1", True),
+        ("--set lr=0.01 --name net-pets-seed1", "--seeds 2", False),
+    ],
+)
+def test_no_training_is_lost_to_another_that_does_not_supersede_it(user, first, second, keeps_name):
+    with Path("shelf/reproductions/recipes.toml").open("a") as recipes:
+        recipes.write("\n[recipes.brief.quick]\nsteps = 8\n")
+    user(f"{TRAIN} {first}")
+    ((name, before),) = user.listed().items()
+    user(f"{TRAIN} {second}")
+    assert (user.listed()[name]["keys"][0] == before["keys"][0]) == keeps_name
+    assert user.unreferenced() == []
+
+
+def test_fewer_seeds_under_the_same_settings_lose_none(user):
+    user(STUDY)
+    both = score(user.json(f"{STUDY} --set lr=0.01 --seeds 2"))
+    user(f"{STUDY} --set lr=0.01")
+    assert score(user.json("report study.toml --set lr=0.01")) == both
+    assert user.unreferenced() == []
+
+
+def test_asking_for_one_seed_of_several_shows_that_seed(user):
+    user(f"{STUDY} --seeds 2")
+    assert score(user.json(f"{STUDY} --set seed=1")) == (pytest.approx(user.miou("a-seed1")), 1)
+
+
+def test_a_setting_that_misses_a_run_leaves_it_the_main_one(user):
+    whole = user.json("reproduce study.toml")["cells"]
+    user("reproduce study.toml --set arguments.width=6")  # as run b has it already
+    user("reproduce study.toml --set lr=0.0001")
+    assert user.json("report study.toml")["cells"] == whole
+
+
+def test_one_seed_cannot_be_forgotten_in_place_of_its_run(studied):
+    before = studied.listed()
+    for name in "a-seed1", "mine-seed0":
+        assert "is one seed of" in studied(f"runs forget {name}", 2).stderr
+    assert studied.listed() == before
+
+
+def test_a_sample_of_one_seed_leaves_the_runs_mean(user):
+    user(f"{TRAIN} --seeds 2")
+    mean, own = user.miou("net-pets"), [user.miou(f"net-pets-seed{seed}") for seed in (0, 1)]
+    for seed in 0, 1:
+        user.miou(f"net-pets-seed{seed} --set max_images=1")
+        assert user.json(f"runs show net-pets-seed{seed}")["miou"] == own[seed]
+    assert user.listed()["net-pets"]["miou"] == pytest.approx(mean)
+
+
+def test_the_score_of_other_weights_under_the_same_name_is_kept(user):
+    user(f"{TRAIN} --seeds 2")
+    scores = {user.miou(f"net-pets-seed{seed} --name best") for seed in (0, 1)}
+    assert {run["miou"] for name, run in user.listed().items() if name.startswith("best")} == scores
+
+
 def test_the_default_profile_on_ones_own_data_is_quick(user):
     assert user.json("plan study.toml")["profile"] == "quick"
     assert user.json("plan holistic:table6")["profile"] == "demo"

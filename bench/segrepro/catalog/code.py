@@ -23,9 +23,13 @@ _HARNESS_LIBRARIES = {
     *(library.module for library in LIBRARIES.values()),
 }
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
-_IMPORTS_BY_VALUE = re.compile(rb"import_module|__import__|spec_from_file|run_path|sys\.path|\bexec\(")
+_IMPORTS_BY_VALUE = re.compile(
+    rb"import_module|__import__|spec_from_file|run_path|sys\.path|hub\.load|\bexec\("
+)
 _WRITES = re.compile(r"write|save|dump|touch|unlink|FileHandler|basicConfig")
 _MOST_PATH_CHARACTERS = 250
+_NEVER_THE_USERS = {*sys.stdlib_module_names, "segrepro", "__main__", ""}
+_WRITTEN_BY_HAND = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 
 
 class Code:
@@ -49,7 +53,7 @@ class Code:
         """
         entry, self._search, self._seen = Path(code_path), sys.path, set()
         if entry.is_file():
-            self._search, self._seen = [*sys.path, str(entry.parent)], {entry.stem}
+            self._search, self._seen = search_path(entry.parent), {entry.stem}
             self._entries.add(entry)
             self._read(entry.stem, entry)
         for match in filter(None, map(IMPORT_PATH.fullmatch, strings(values))):
@@ -60,9 +64,11 @@ class Code:
             self._note_file(text, entry.parent)
         return self
 
-    def sources_digest(self) -> str:
-        """A digest of the user's Python files, or "" if there are none."""
-        return digest(_digests(self.modules)) if self.modules else ""
+    def sources_digest(self, *, named: bool = False) -> str:
+        """A digest of the user's modules, or "" if there are none. `named` adds the code and configuration
+        that they name, but no weights."""
+        texts = {path: name for path, name in self.files.items() if named and path.suffix in _WRITTEN_BY_HAND}
+        return digest(_digests(self.modules | texts)) if self.modules else ""
 
     def identity(self, *, training: bool) -> list[str]:
         """What a job's key holds, beside the model's definition.
@@ -82,17 +88,17 @@ class Code:
     def _import(self, name: str) -> None:
         """Visit a module and each package above it."""
         top, *parts = name.split(".")
-        if name in self._seen or top in (*sys.stdlib_module_names, "segrepro", "__main__", ""):
+        if name in self._seen or top in _NEVER_THE_USERS:
             return
         self._seen.add(name)
         spec, module = _find_top(top, self._search), top
         while spec:
             folders = list(spec.submodule_search_locations or ())
-            if _INSTALL_FOLDERS & set(Path(spec.origin or next(iter(folders), "")).parts):
+            if is_installed(spec.origin or next(iter(folders), "")):
                 self.libraries.add(top)
                 return
             if spec.has_location:
-                self._read(module, Path(str(spec.origin)))
+                self._read(module, Path(os.path.normpath(str(spec.origin))))
             if not parts or not folders:
                 return
             module = f"{module}.{parts[0]}"
@@ -105,27 +111,50 @@ class Code:
         source = path.read_bytes() if path.suffix == ".py" else b""
         package = module if path.stem == "__init__" else module.rpartition(".")[0]
         imports, texts = _parse(source)
+        homes = (path.parent, path.parent.parent, Path())
+        words = (text for text in texts if re.search(r"\w", text))
+        named = list(filter(os.path.isdir, (home / text for text in words for home in homes)))
+        if b"sys.path" in source:  # it may add a folder that it names, or one above it
+            self._search = [*self._search, *map(os.path.abspath, [*named, *list(path.parents)[:4]])]
         for name in imports:
             with suppress(ImportError):  # a relative import outside any package
                 self._import(resolve_name(name, package))
         for text in texts:
-            self._note_file(text, path.parent)
+            self._note_file(text, path.parent, named)
         if _IMPORTS_BY_VALUE.search(source):
             # Which module it picks is known only at run time, so every one within its reach counts.
-            homes = (path.parent, path.parent.parent, Path())
-            named = (home / text for text in texts if re.search(r"\w", text) for home in homes)
-            for folder in [path.parent, *filter(os.path.isdir, named)]:
+            for folder in [path.parent, *named]:
                 for file in files_under(folder, "*.py", libraries=False):
                     self._add_file(file)
 
-    def _note_file(self, text: str, folder: Path) -> None:
+    def _note_file(self, text: str, folder: Path, named: Iterable[Path] = ()) -> None:
+        """`named` are the folders that the same code names, as in `HERE / "configs" / "small.yaml"`."""
         if len(text) < _MOST_PATH_CHARACTERS and Path(text).suffix not in ("", ".log"):
-            for path in filter(os.path.isfile, (folder / text, folder.parent / text, Path(text))):
+            for path in filter(
+                os.path.isfile, (home / text for home in (folder, folder.parent, Path(), *named))
+            ):
                 self._add_file(path)
 
     def _add_file(self, path: Path) -> None:
         if path not in self.modules:
             self.files.setdefault(path.resolve(), path.name)
+
+
+def search_path(folder: Path) -> list[str]:
+    """Where a file in `folder` finds modules. Its neighbours hide no installed library, and no other folder
+    of the user's, such as the current one, hides them."""
+    own = module_names(folder)
+    rivals = [entry for entry in sys.path if not is_installed(entry) and own & module_names(entry)]
+    return [*(entry for entry in sys.path if entry not in rivals), str(folder), *rivals]
+
+
+def module_names(folder: Path | str) -> set[str]:
+    packages = (path.parent for path in Path(folder).glob("*/__init__.py"))
+    return {path.stem for path in (*Path(folder).glob("*.py"), *packages)} - _NEVER_THE_USERS
+
+
+def is_installed(path: str) -> bool:
+    return bool(_INSTALL_FOLDERS & set(Path(path).parts)) or path.startswith(str(Path(os.__file__).parent))
 
 
 def file_beside(name: str, folders: Iterable[Path]) -> str:

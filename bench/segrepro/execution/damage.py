@@ -15,6 +15,7 @@ from segrepro.errors import SegreproError
 from segrepro.files import PARTIAL_SUFFIX
 from segrepro.planning.jobs import Job
 from segrepro.progress import say
+from segrepro.store.exchange import SERVER_RESULTS
 from segrepro.store.features import FEATURE_INDEX, FEATURES, FeatureCache
 from segrepro.store.locks import BusyError, job_locked
 from segrepro.store.results import Binding, JobRecord
@@ -60,6 +61,8 @@ def reopen(store: Store, keys: Iterable[str]) -> None:
                     (folder / "done.json").replace(folder / SET_ASIDE)
                 for resumable in (CHECKPOINT, FEATURE_INDEX):
                     (folder / resumable).unlink(missing_ok=True)
+                for pasted in folder.glob(SERVER_RESULTS):  # a server scored the earlier predictions
+                    pasted.replace(pasted.with_suffix(".earlier"))
 
 
 def remove_abandoned_drafts(folder: Path, *patterns: str) -> None:

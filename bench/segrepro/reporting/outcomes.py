@@ -64,7 +64,7 @@ class Outcomes:
 
     def _load(self, paper: Paper, run: str) -> RunResult:
         binding = self._variants.get((paper.name, run)) or self.store.binding(self.profile, paper.name, run)
-        state = binding and standing(self.catalog, paper, binding)
+        state = binding and standing(self.catalog, paper, binding, self.store)
         if binding is None or state == "stale":
             reason = "stale: its definition or code has changed since it ran" if binding else "not run yet"
             blank = Binding(paper=paper.name, run=run, profile=self.profile, digest="")

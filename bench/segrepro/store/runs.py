@@ -114,6 +114,13 @@ def give_name(run: RunResult, kinds: Iterable[JobKind] = NAMED_KINDS) -> None:
 
 def forget(run: RunResult, kinds: Iterable[JobKind] = NAMED_KINDS) -> None:
     """Remove a run's name. Its jobs stay until the store is cleaned."""
+    runs = stored_runs(run.store)
+    for whole in () if any(each.name == run.name for each in runs) else runs:
+        seeds = [seed.name for seed in whole.by_seed()]
+        if run.name in (seeds if whole.binding.paper else seeds[:1]):
+            raise InputError(
+                f"{run.name} is one seed of {whole.name}, which needs it. Forget that run instead."
+            )
     if run.binding.paper:
         run.store.unbind(run.binding)
         return
@@ -176,7 +183,9 @@ def _but_for_seed(store: Store, key: str) -> object:
     if store.state(key) != "done":
         return key
     records = (store.record(each) for each in with_needs(store, [key]) if store.state(each) == "done")
-    return [record.identity | {"seed": None, "upstream": None} for record in records]
+    # A random trunk, and so its cached features, follows from the seed.
+    unseeded = dict.fromkeys(["seed", "upstream", "trunk"])
+    return [record.identity | unseeded for record in records if record.kind != "features"]
 
 
 def _seed_of(run: RunResult) -> int | None:

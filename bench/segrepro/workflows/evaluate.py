@@ -227,15 +227,17 @@ def _named(new: RunResult, chosen: bool) -> RunResult:
     """Give a score its name, or an alias if the name belongs to a paper's run, to other weights, or to a
     score that outranks it. A whole score that loses its name keeps an alias."""
     runs = stored_runs(new.store)
-    bound = [seed for run in runs if run.binding.paper for seed in run.by_seed()]
-    holder = next((run for run in [*runs, *bound] if run.name == new.name), None)
+    seeds = [seed for run in runs for seed in run.by_seed()]
+    holder = next((run for run in [*runs, *seeds] if run.name == new.name), None)
     if holder and set(new.binding.evaluations) <= set(holder.keys):
         return new
     if holder:
         owned = holder.binding.paper or (holder.key != new.key and holder.name in new.store.names("train"))
+        # One seed's score is part of its run's mean, so no other kind of score may stand in for it.
+        owned = owned or (holder not in runs and (holder.evaluations or not all(_rank(new))))
         if owned or (holder.evaluations and _rank(new, chosen) < _rank(holder, chosen)):
             new = replace(new, name=alias(new.name, new.binding.evaluations[0]))
-        else:
+        elif holder in runs:
             forget(holder, ["evaluate"])
             if holder.evaluations and _rank(holder)[0] and _conditions(holder) != _conditions(new):
                 give_name(replace(holder, name=alias(holder.name, holder.records[0].key)), ["evaluate"])
@@ -250,4 +252,6 @@ def _rank(run: RunResult, any_options: bool = False) -> tuple[bool, bool]:
 
 
 def _conditions(run: RunResult) -> object:
-    return run.evaluations[0].protocol.model_dump(include={"dataset", "split", "options"})
+    """What was scored, and how."""
+    protocol = run.evaluations[0].protocol.model_dump(include={"dataset", "split", "options"})
+    return run.records[0].result.get("weights"), protocol

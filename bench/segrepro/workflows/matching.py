@@ -166,9 +166,10 @@ def _same_code_files(spec: ModelSpec, run: RunResult) -> bool:
 
 def _has_settings(run: RunResult, chosen: Settings) -> bool:
     """Whether the settings of training would leave the run's own as they are."""
-    seed = _record(run).identity["seed"]
+    given = Settings.parse((_record(run).requested or {}).get("settings", {}))
+    options = dict(given.run_options()) | {"seed": _record(run).identity["seed"]}
     recipes = [Recipe(**stage.record.identity["recipe"]) for stage in run.stages[0]]
-    return chosen.over("run", {"seed": seed})["seed"] == seed and all(
+    return chosen.over("run", options) == options and all(
         validated(Recipe, chosen.over_recipe(dict(recipe)), "--set") == recipe for recipe in recipes
     )
 

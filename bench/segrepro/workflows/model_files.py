@@ -24,6 +24,11 @@ def locate(run: RunResult, label: str, stored: str) -> Path:
     then = Path(os.path.normpath(root / (relative or stored)))
     if relative and then.exists():
         return then
+    for project in () if relative else then.parents:
+        # A copy of a project runs its own files, though the original's are still there.
+        own = root.parent / then.relative_to(project)
+        if (project / root.name / "jobs" / run.key).exists() and own.exists():
+            return own
     identity = run.store.record(run.key).identity["model"]
     *parts, name = label.split(".")
     for part in parts:

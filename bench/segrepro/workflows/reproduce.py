@@ -10,7 +10,7 @@ from segrepro.catalog.papers import Paper
 from segrepro.catalog.staleness import standing
 from segrepro.catalog.targets import Target
 from segrepro.errors import MissingDataError, NotComparableError, SegreproError
-from segrepro.execution.damage import remove_abandoned_drafts
+from segrepro.execution.damage import remove_abandoned_drafts, set_aside_damaged_results
 from segrepro.execution.execute import execute, prepared
 from segrepro.execution.run_job import noticing_full_disk
 from segrepro.files import digest
@@ -41,6 +41,7 @@ def reproduce(
     written; then that is raised, or without `strict` is left in the result's `shortfall`.
     """
     request, targets = read_targets(names, rows, options | {"fresh": fresh})
+    set_aside_damaged_results(request.store)
     plan = make_plan(request, targets, seeds, command_line(request, names, rows, seeds))
     missing, store = plan.explain_missing(), request.store
     if missing and not _anything_can_run(plan, targets):
@@ -94,7 +95,9 @@ def report(
             f"{store.root} has no {request.profile} run with these settings. See `runs list`."
         )
     main = {(each.paper, each.run) for each in asked if not each.variant}
-    variants = [each for each in asked if settings and (each.paper, each.run) not in main]
+    asked.sort(key=lambda each: (not each.trial, len(each.evaluations)))
+    fullest = {(each.paper, each.run): each for each in asked if settings}
+    variants = [each for run, each in fullest.items() if run not in main]
     outcomes = Outcomes(request.catalog, store, request.profile, variants)
     outcomes.require_some(targets)
     papers = [target.paper for target in targets]
@@ -125,16 +128,20 @@ def _placed(request: Request, paper: Paper, new: Binding, seeds: int) -> list[Bi
     a trial, and the run as it is defined outranks one under `--set`.
     """
     earlier = request.store.binding(new.profile, new.paper, new.run)
-    if earlier is None or not (held := bound_run(request.store, earlier)).holds_work:
+    if earlier is None:
         return [new]
+    held, only_a_size = bound_run(request.store, earlier), not (earlier.evaluations or earlier.missing)
+    if not (held.holds_work or only_a_size):
+        return [new]
+    is_stale = standing(request.catalog, paper, earlier, request.store) == "stale"
+    adds_no_settings = new.settings in ({}, earlier.settings)
     if new.missing:  # a result, perhaps imported, still stands on a machine without its data
-        return [] if standing(request.catalog, paper, earlier) != "stale" else [new]
+        return [new] if is_stale else []
     if set(new.evaluations) < set(earlier.evaluations):
-        keeps_every_seed = seeds == 1 and not held.absent and not request.fresh
+        keeps_every_seed = seeds == 1 and adds_no_settings and not held.absent and not request.fresh
         return [] if keeps_every_seed else [_as_variant(new)]
-    if set(earlier.evaluations) <= set(new.evaluations):
+    if adds_no_settings and set(earlier.evaluations) <= set(new.evaluations):
         return [new]
-    is_stale = standing(request.catalog, paper, earlier) == "stale"
     if (new.trial and not earlier.trial) or (
         new.settings and not (earlier.settings or earlier.trial or is_stale)
     ):
@@ -143,4 +150,6 @@ def _placed(request: Request, paper: Paper, new: Binding, seeds: int) -> list[Bi
 
 
 def _as_variant(binding: Binding) -> Binding:
-    return binding.model_copy(update={"variant": digest([binding.settings, binding.trial])[:6]})
+    """Only a result with the same settings and as many seeds takes its place."""
+    kind = [binding.settings, binding.trial, len(binding.evaluations)]
+    return binding.model_copy(update={"variant": digest(kind)[:6]})

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from segrepro.catalog.definitions import ModelDefinition, Recipe
 from segrepro.catalog.runs import Run, require_effect
-from segrepro.catalog.settings import NO_SETTINGS, PRECISION, TRAINING
+from segrepro.catalog.settings import NO_SETTINGS, PRECISION, TRAINING, Settings
 from segrepro.errors import InputError
 from segrepro.execution.execute import finish
 from segrepro.planning.planner import with_upstream
@@ -107,35 +107,54 @@ def describe_training(run: RunResult) -> str:
 
 def _named(new: RunResult, unchanged: Run, request: Request, fresh: bool) -> RunResult:
     """Give a run its name. A trial never takes a whole run's, and a run that loses its name keeps an alias,
-    unless it was itself a trial of the same model."""
+    unless it was itself a trial of the same model and data, which the new one supersedes."""
     store = request.store
     runs = {run.name: run for run in stored_runs(store) if not run.binding.paper}
-    holder = runs.get(new.name) if new.name in store.names("train") else None
+    seeds = {seed.name: seed for run in runs.values() for seed in run.by_seed()}
+    holder = (seeds | runs).get(new.name) if new.name in store.names("train") else None
     if holder and holder.key != new.key and store.state(holder.key) == "done":
-        was_trial = _is_trial(holder, unchanged, request)
-        if _is_trial(new, unchanged, request) and not was_trial:
+        is_trial = _is_shorter(new, unchanged, request)
+        # Another profile's recipe, or an earlier one, may be shorter and yet whole.
+        cut = _cut_by(holder) if _is_shorter(holder, unchanged, request) else set()
+        if is_trial and not cut:
             say(f"{new.name} stays the whole run. This shorter one is {alias(new.name, new.key)}.")
             new = replace(new, name=alias(new.name, new.key))
         else:
             forget(holder)
-            if not (was_trial and _model_of(holder) == _model_of(new)):
-                say(f"The earlier {holder.name} is kept as {alias(holder.name, holder.key)}.")
-                give_name(replace(holder, name=alias(holder.name, holder.key)))
+            if not (("max_steps" in cut if is_trial else cut) and _subject(holder) == _subject(new)):
+                _keep_beside(holder)
             if returning := runs.get(alias(new.name, new.key)):
                 forget(returning)
                 give_name(replace(returning, name=new.name))
     elif holder and fresh:
         forget(holder, ["evaluate"])
+    for seed in new.by_seed()[1:]:
+        if (other := runs.get(seed.name)) and other.key != seed.key and seed.name in store.names("train"):
+            forget(other)
+            _keep_beside(other)
     give_name(new)
     return new
 
 
-def _model_of(run: RunResult) -> object:
+def _keep_beside(run: RunResult) -> None:
+    say(f"The earlier {run.name} is kept as {alias(run.name, run.key)}.")
+    give_name(replace(run, name=alias(run.name, run.key)))
+
+
+def _cut_by(run: RunResult) -> set[str]:
+    """The settings of its length that it was trained with."""
+    record = run.stages[0][-1].record
+    given = {entry.path[0] for entry in Settings.parse((record.requested or {}).get("settings", {})).entries}
+    capped = {"max_steps"} & record.identity["recipe"].keys()
+    return capped | (given & {"steps", "epochs", "schedule_factor"})
+
+
+def _subject(run: RunResult) -> object:
     identity = run.store.record(run.key).identity
-    return identity["model"], identity.get("code")
+    return identity["model"], identity.get("code"), identity["data"]
 
 
-def _is_trial(run: RunResult, unchanged: Run, request: Request) -> bool:
+def _is_shorter(run: RunResult, unchanged: Run, request: Request) -> bool:
     """Whether its last stage was cut short of what the definition's recipe asks."""
     whole = [stage.recipe for stage in unchanged.stages() if stage.recipe]
     if not whole or not run.stages[0]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from segrepro.adapters.support.channels import CHANNEL_KEYWORDS, take_channels
-from segrepro.adapters.support.importing import resolve
+from segrepro.adapters.support.importing import neighbours_of, resolve
 from segrepro.adapters.support.weights import load_weights, read_metadata
 from segrepro.catalog.definitions import validated
 from segrepro.catalog.models import ModelSpec
@@ -39,7 +39,8 @@ def build(spec: ModelSpec, classes: int, *, pretrained: bool) -> Any:
     arguments = {"classes": classes, "pretrained": starts_itself}
     arguments |= parameters | parts
     _check_arguments(spec, inspect.signature(adapter_class), arguments)
-    adapter = adapter_class(**arguments)
+    with neighbours_of(spec.parameters.get("factory", spec.adapter), code_path):
+        adapter = adapter_class(**arguments)
     if weights:
         take_channels(adapter, channels_of("rgb", stored))
         load_weights(adapter, weights)

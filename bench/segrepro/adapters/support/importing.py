@@ -2,8 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -11,12 +10,14 @@ from typing import Any
 
 import psutil
 
+from segrepro.adapters.support.neighbours import Neighbours
 from segrepro.catalog.code import IMPORT_PATH, Code
 from segrepro.errors import InputError
 from segrepro.files import digest, file_digest
 
 _executed: dict[Path, str] = {}
 """The digest of each of the user's files when this process last imported it."""
+_homes: dict[str, Neighbours] = {}
 
 
 def resolve(name: object, code_path: str, where: str) -> Any:
@@ -28,8 +29,7 @@ def resolve(name: object, code_path: str, where: str) -> Any:
     code = Code().add(name, code_path)
     _forget_edited(code)
     try:
-        own = _run(Path(code_path), code, where) if code_path else None
-        home = own if own and module == Path(code_path).stem else importlib.import_module(module)
+        home = _run(Path(code_path), code, module, where) if code_path else importlib.import_module(module)
         return reduce(getattr, attributes.split("."), home)
     except (ImportError, AttributeError, SyntaxError) as error:
         fix = "Install its package, or correct the name."
@@ -59,34 +59,33 @@ def _forget_edited(code: Code) -> None:
     importlib.invalidate_caches()
 
 
-def _run(path: Path, code: Code, where: str) -> ModuleType:
-    if path.suffix != ".py" or not path.is_file():
-        raise InputError(f"{where}, code_path: no Python file at {path}. Check the path.")
+def neighbours_of(name: object, code_path: str) -> AbstractContextManager[None]:
+    """Within this, what `resolve` returned may also import its neighbours by value, through `importlib`."""
+    if not code_path:
+        return nullcontext()
+    return _home(Path(code_path), Code().add(name, code_path))[1].visible()
+
+
+def _home(path: Path, code: Code) -> tuple[str, Neighbours]:
     # Two models may each bring a `model.py`, so neither takes that name.
     name = f"{path.stem}_{digest([str(path), code.identity(training=False)])}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            with _neighbours(path.parent):
+    return name, _homes.setdefault(name, Neighbours(path.parent, code))
+
+
+def _run(path: Path, code: Code, module: str, where: str) -> ModuleType:
+    """Run the file at `code_path`, and return `module`, which is usually that file."""
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"{where}, code_path: no Python file at {path}. Check the path.")
+    name, neighbours = _home(path, code)
+    with neighbours.visible():
+        if name not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, path)
+            assert spec is not None and spec.loader is not None
+            vars(spec.loader)["create_module"] = neighbours.new_module
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            try:
                 spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
-@contextmanager
-def _neighbours(folder: Path) -> Iterator[None]:
-    """Let a file import those beside it, and then forget them, so that no other model gets them instead."""
-    known = set(sys.modules)
-    sys.path.append(str(folder))  # last, so that they hide no installed package
-    try:
-        yield
-    finally:
-        for name in set(sys.modules) - known:
-            own, file = folder / name.partition(".")[0], getattr(sys.modules[name], "__file__", None)
-            if file and (Path(file) == own.with_suffix(".py") or Path(file).is_relative_to(own)):
+            except BaseException:
                 del sys.modules[name]
-        sys.path.remove(str(folder))
+                raise
+        return sys.modules[name] if module == path.stem else importlib.import_module(module)

@@ -109,7 +109,7 @@ def _state(catalog: Catalog, run: RunResult) -> str:
     # A paper outside the catalog cannot be found from here, so its runs are never called stale.
     if (
         binding.paper in catalog.paper_sources
-        and standing(catalog, catalog.paper(binding.paper), binding) != "current"
+        and standing(catalog, catalog.paper(binding.paper), binding, run.store) != "current"
     ):
         return "stale"
     if binding.missing:
