@@ -76,12 +76,15 @@ def test_another_kind_of_score_leaves_the_runs_own(user, options):
     ],
 )
 def test_no_training_is_lost_to_another_that_does_not_supersede_it(user, first, second, keeps_name):
-    with Path("shelf/reproductions/recipes.toml").open("a") as recipes:
-        recipes.write("\n[recipes.brief.quick]\nsteps = 8\n")
+    forms = (
+        f"[recipes.brief.{profile}]\nlr = 0.05\nsteps = {n}\n" for profile, n in [("paper", 12), ("quick", 8)]
+    )
+    Path("shelf/reproductions/recipes.toml").write_text("".join(forms))
     user(f"{TRAIN} {first}")
     ((name, before),) = user.listed().items()
     user(f"{TRAIN} {second}")
-    assert (user.listed()[name]["keys"][0] == before["keys"][0]) == keeps_name
+    (now,) = (each for each, run in user.listed().items() if before["keys"][0] in run["keys"])
+    assert (now == name) == keeps_name
     assert user.unreferenced() == []
 
 
