@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from segrepro.adapters.support.weights import images_trained_on, read_metadata
-from segrepro.catalog.catalog import MODULE_ADAPTER, builtin_folder
 from segrepro.catalog.definitions import (
     DatasetDefinition,
     ModelDefinition,
@@ -28,8 +27,6 @@ from segrepro.workflows.model_files import locate
 from segrepro.workflows.request import Request
 
 _EDITED, _SAME_CODE, _EXACT = range(3)
-_FEWEST_STEPS = 200
-_NEW_LAYERS_LR_FACTOR = 5.0
 
 
 def run_to_train(
@@ -40,31 +37,7 @@ def run_to_train(
     if recipe is None and definition.recipe is None:
         recipe = "default"  # asking to train a model with weights means fine-tuning it
     run = RunDefinition(model=definition.name, dataset=dataset, recipe=recipe)
-    resolved = request.resolver().resolve(definition.name, run, definition)
-    by_default = request.profile == "quick" and not request.chosen_profile
-    # A recipe of the user's own is taken as it is written.
-    name = recipe or definition.recipe
-    source = request.catalog.recipe_file(name) if name else None
-    if not (by_default and source and source.is_relative_to(builtin_folder() / "reproductions")):
-        return resolved
-    return _for_a_small_dataset(resolved, request.settings)
-
-
-def _for_a_small_dataset(run: Run, settings: Settings) -> Run:
-    """The quick recipes suit a pretrained trunk and thousands of images. A user may have neither."""
-    if run.recipe is None:
-        return run
-    model = run.model
-    changes: dict[str, float] = {}
-    if run.recipe.steps is None and not settings.only(names("recipe", ["epochs"])):
-        changes["steps"] = _FEWEST_STEPS
-    # A network that is handed over as an object may have been trained already.
-    written = model.adapter == MODULE_ADAPTER and model.parameters.get("code_path")
-    from_scratch = written and not (model.weights or model.parameters.get("trunk"))
-    rate_given = settings.only(names("recipe", ["lr", "head_lr_factor"])) or run.recipe.head_lr_factor != 1
-    if from_scratch and not rate_given:
-        changes["head_lr_factor"] = _NEW_LAYERS_LR_FACTOR
-    return replace(run, recipe=run.recipe.model_copy(update=changes))
+    return request.resolver().resolve(definition.name, run, definition)
 
 
 def matching_run(
