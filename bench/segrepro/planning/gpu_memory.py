@@ -105,7 +105,11 @@ def _inference_mib(
 
 
 def _footprint(model: ModelSpec) -> Footprint | None:
-    own = sizing(model)
+    own, parameters = sizing(model), model.parameters
+    # Full-size scores, and a DeconvNet's fc6 for another input, are far from what was measured.
+    other_fc6 = model.adapter.endswith(":DeconvNet") and parameters.get("input_size") not in (32, 224)
+    if parameters.get("filter_after_upsampling") or other_fc6:
+        return None
 
     def differences(row: tuple[dict[str, Any], Footprint], names: tuple[str, ...]) -> int:
         return sum(row[0].get(name) != own.get(name) for name in names)
