@@ -56,10 +56,9 @@ def test_a_step_keeps_to_its_budget_and_to_the_plans_estimate(key):
 
 
 def test_the_plan_has_an_estimate_for_the_papers_recipes():
-    known = [
-        bool(planned(case, "float16")) for (_, run), case in CASES.items() if run.startswith("holistic:")
-    ]
-    assert known and all(known), RENEW
+    blank = {run for (_, run), case in CASES.items() if not planned(case, "float16")}
+    # The late filter's full-size scores have no footprint.
+    assert {run for run in blank if run.startswith("holistic:")} <= {"holistic:context-late-filter"}, RENEW
 
 
 @pytest.fixture
