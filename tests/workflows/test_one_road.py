@@ -35,7 +35,7 @@ def mask(path):
 
 
 def loaded_miou(name):
-    return segrepro.evaluate(segrepro.load(name, **SHELF), "pets", mean=0, std=1).miou
+    return segrepro.evaluate(segrepro.load(name, **SHELF), "pets").miou
 
 
 NAMES = {
