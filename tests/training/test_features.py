@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from catalog_models import build_model, with_random_scorers
 from outside_models import CPU, photo, run, run_json
 from segrepro.catalog.definitions import FeatureView
+from segrepro.out_of_memory import OutOfMemoryError
 from segrepro.protocols import Batch
 from segrepro.store.features import FEATURES, FeatureCache
 from segrepro.store.store import Store
@@ -171,6 +172,19 @@ def test_an_interrupted_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):
     assert (folders[0] / FEATURES).read_bytes() == (folders[1] / FEATURES).read_bytes()
 
 
+def test_a_trunk_that_does_not_fit_halves_its_batch_and_then_names_a_setting(tmp_path):
+    split, model, shown = open_split(make_dataset(tmp_path / "data")), build_model("probe"), []
+
+    def exhaust(_trunk, inputs):
+        shown.append(len(inputs[0]))
+        raise torch.OutOfMemoryError
+
+    model.trunk.register_forward_pre_hook(exhaust)
+    with pytest.raises(OutOfMemoryError, match=r"128×128 pixels.*--set input_size="):
+        features.cache_features(model, split, FeatureView(), CPU, tmp_path)
+    assert shown == [10, 5, 3, 2, 1]
+
+
 @pytest.mark.parametrize("loss", ["cleaned", "cut short"])
 def test_lost_features_are_computed_again_only_when_needed(project, loss):
     project.train()
@@ -216,6 +230,14 @@ def test_the_plan_shows_the_disk_that_the_cache_will_take(project, tmp_path):
     assert run("reproduce", *options, "--out", tmp_path / "out").exit_code == 0
     assert planned == sum(record.result["size_bytes"] for record in project.caches().values())
     assert run_json("plan", *options)["disk_bytes"] == 0
+
+    run("runs", "clean", "--store", project.store.root, "--yes")
+    assert run_json("plan", *options)["seconds"] == 0
+    again = run_json("plan", *options, "--set=lr=0.1")
+    assert again["disk_bytes"] == planned
+    assert all(
+        job["seconds"] and job["state"] != "done" for job in again["jobs"] if job["kind"] == "features"
+    )
 
 
 def test_too_little_disk_is_refused_before_any_work(project, monkeypatch):

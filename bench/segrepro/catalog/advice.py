@@ -4,6 +4,10 @@ from segrepro.catalog.definitions import Recipe
 
 SMALLER_MODEL = "Use a smaller model, or another --device."
 SMALLER_IMAGE = "Label it in parts with --set window=512, or smaller with --set 'warp=[HEIGHT,WIDTH]'."
+SMALLER_VIEW = (
+    "Use --set input_size=SIDE if the model has that parameter, or else --set 'resize=[HEIGHT,WIDTH]' in "
+    "training and --set 'warp=[HEIGHT,WIDTH]' in evaluation."
+)
 
 
 def smaller_step(recipe: Recipe) -> str:

@@ -12,6 +12,7 @@ from segrepro.execution.run_job import DiskFullError, noticing_full_disk, run_jo
 from segrepro.execution.schedule import Schedule
 from segrepro.planning.jobs import Job
 from segrepro.progress import say
+from segrepro.store.features import FEATURES
 from segrepro.store.locks import store_shared
 from segrepro.store.store import Store
 from segrepro.training.interrupts import stopping_on_signals
@@ -31,9 +32,15 @@ def pending(
     for key in reversed(jobs):
         if key in needed:
             inspect(jobs[key], store)
-            if store.state(key) != "done":
+            if _must_run(jobs[key], store):
                 needed.update(jobs[key].needs)
-    return {key: job for key, job in jobs.items() if key in needed and store.state(key) != "done"}
+    return {key: job for key, job in jobs.items() if key in needed and _must_run(job, store)}
+
+
+def _must_run(job: Job, store: Store) -> bool:
+    """Cleaning and exporting keep the record of a features job, but not its features."""
+    emptied = job.kind == "features" and not (store.folder(job.key) / FEATURES).exists()
+    return emptied or store.state(job.key) != "done"
 
 
 @contextmanager

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from segrepro.adapters.support.resize import warp
+from segrepro.catalog.advice import SMALLER_VIEW
 from segrepro.catalog.definitions import FeatureView
 from segrepro.errors import InputError, SegreproError
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
-from segrepro.out_of_memory import Halving
+from segrepro.out_of_memory import Halving, advising
 from segrepro.progress import say, track
 from segrepro.protocols import Cacheable
 from segrepro.readers.dataset import Split
@@ -109,7 +110,8 @@ def _extract(model: Any, images: Sequence[Tensor], hardware: Hardware) -> list[n
     """The (N, h, w, channels) float16 maps of images of one size."""
     if not isinstance(model, Cacheable):
         raise InputError(f"{type(model).__name__} has no frozen_features(). Use --set cache_features=false.")
-    with evaluating(model, hardware), hardware.autocast():
+    task = "the features of one image of {1}×{0} pixels".format(*images[0].shape[-2:])
+    with evaluating(model, hardware), advising(hardware, task, SMALLER_VIEW), hardware.autocast():
         maps = model.frozen_features(torch.cat(list(images)).to(hardware.device))
         maps = [
             each.permute(0, 2, 3, 1).to(torch.float16, memory_format=torch.contiguous_format) for each in maps

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from segrepro.cards import GIB, Card, driver_fault
-from segrepro.catalog.advice import SMALLER_IMAGE, smaller_step
+from segrepro.catalog.advice import SMALLER_IMAGE, SMALLER_VIEW, smaller_step
 from segrepro.catalog.papers import SIZE_MEASURES, Measure, Paper
 from segrepro.catalog.runs import require_effect
 from segrepro.catalog.settings import EVALUATION, PRECISION, TRAINING
@@ -141,7 +141,7 @@ def plan(*names: Location, rows: str | Iterable[str] = (), seeds: int = 1, **opt
                 "key": key,
                 "kind": job.kind,
                 "job": job.label,
-                "state": store.state(key),
+                "state": "pending" if key in waiting and store.state(key) == "done" else store.state(key),
                 "seconds": seconds.get(key),
                 "disk_bytes": disk.get(key),
                 "gpu_gib": round(needs[key].gib, 1) if key in needs else None,
@@ -163,7 +163,13 @@ def _warnings(device: str, card: Card | None, needs: list[tuple[Job, Need]]) -> 
     gib, name = card.memory_bytes / GIB, card.name
     return [
         f"{job.kind} {job.label} needs about {need.least_gib:.1f} GiB, and the {name} has {gib:.1f}. "
-        + (smaller_step(job.recipe) if job.recipe else SMALLER_IMAGE)
+        + (
+            smaller_step(job.recipe)
+            if job.recipe
+            else SMALLER_VIEW
+            if job.kind == "features"
+            else SMALLER_IMAGE
+        )
         for job, need in needs
         if need.least_gib > gib
     ]
