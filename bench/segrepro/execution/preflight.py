@@ -105,7 +105,7 @@ def _check_disk(caching: list[Job], store: Store, built: Callable[[Job], Any]) -
         raise InputError(
             f"Caching the features needs {in_units(needed)} more in {store.root}, which has "
             f"{in_units(free)} free. Free some with `segrepro runs clean`, choose another --store or a "
-            "smaller input size, or use --set cache_features=false."
+            "smaller input size, or train with --set cache_features=false."
         )
 
 

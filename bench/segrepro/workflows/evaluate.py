@@ -232,9 +232,11 @@ def _named(new: RunResult, chosen: bool) -> RunResult:
     if holder and set(new.binding.evaluations) <= set(holder.keys):
         return new
     if holder:
-        owned = holder.binding.paper or (holder.key != new.key and holder.name in new.store.names("train"))
+        owned = bool(holder.binding.paper) or (
+            holder.key != new.key and holder.name in new.store.names("train")
+        )
         # One seed's score is part of its run's mean, so no other kind of score may stand in for it.
-        owned = owned or (holder not in runs and (holder.evaluations or not all(_rank(new))))
+        owned = owned or (holder not in runs and (bool(holder.evaluations) or not all(_rank(new))))
         if owned or (holder.evaluations and _rank(new, chosen) < _rank(holder, chosen)):
             new = replace(new, name=alias(new.name, new.binding.evaluations[0]))
         elif holder in runs:

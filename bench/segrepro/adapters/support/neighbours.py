@@ -86,7 +86,8 @@ class Neighbours:
         if not file or is_installed(file):
             return False
         tops = (
-            Path(home, name.partition(".")[0]).absolute() for home in (self._folder, *self._own_entries())
+            Path(home, name.partition(".")[0]).absolute()
+            for home in (str(self._folder), *self._own_entries())
         )
         return any(Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top) for top in tops)
 
