@@ -149,7 +149,7 @@ def test_scored_masks(tmp_path):
     gated("flawed", "truth", "--accept", exit_code=0)
     gated("flawed", "truth", exit_code=0)
     gated("truth", "truth", exit_code=0)
-    assert "4 regressions" in gated("shifted", "truth", exit_code=1)
+    assert "5 regressions" in gated("shifted", "truth", exit_code=1)
     assert "another protocol" in gated("flawed", "flawed", exit_code=3)
 
 

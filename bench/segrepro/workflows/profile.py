@@ -15,7 +15,8 @@ from torch import nn
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import Profile, Recipe, validated
 from segrepro.catalog.libraries import missing_library
-from segrepro.catalog.models import parameter_names
+from segrepro.catalog.models import FITTING, parameter_names
+from segrepro.catalog.settings import names as setting_names
 from segrepro.errors import InputError
 from segrepro.execution import provenance
 from segrepro.files import digest
@@ -108,6 +109,9 @@ def profile_rows(
         models = _models(request, model if isinstance(model, list | tuple) else [model])
         rows = list(_rows(request, models, classes, dataset, timed, keep, measurement))
     else:
+        request.settings.require_among(
+            setting_names("model", [*FITTING, *Conditions.model_fields]), "profile"
+        )
         recipe = request.catalog.recipe("default", FULL_WIDTH)
         rows = profile_given(model, classes, modality, request.settings, recipe, dataset, timed)
     if outputs:
