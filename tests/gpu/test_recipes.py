@@ -10,6 +10,7 @@ import torch
 
 from catalog_models import build_model, random_batch
 from full_size import budgets, no_values, shipped_cases, step_cost
+from segrepro.adapters.support.build import build
 from segrepro.catalog.definitions import Recipe
 from segrepro.hardware import Hardware
 from segrepro.planning.gpu_memory import gpu_need
@@ -35,6 +36,16 @@ def planned(case, precision):
     )
 
 
+def native_norm_launches(case, hardware):
+    """The budgets are a T4's, where a batch normalisation is one cuDNN call each way. cuDNN is not used
+    for it in bfloat16, and torch's own form launches five more kernels."""
+    if hardware.precision != "bfloat16":
+        return 0
+    with torch.device("meta"):
+        model = build(case.model, case.classes, pretrained=False)
+    return 5 * sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules())
+
+
 def reserved():
     Hardware.choose("cuda").release_memory()
     return torch.cuda.memory_reserved()
@@ -49,7 +60,7 @@ def test_a_step_keeps_to_its_budget_and_to_the_plans_estimate(key):
     assert cost.waits == 0
     assert torch.cuda.memory_reserved() == before
     assert cost.gib <= min(1.1 * gib + 0.1, T4_GIB - CONTEXT_GIB), RENEW
-    assert cost.launches <= 1.1 * launches + 30, RENEW
+    assert cost.launches <= 1.1 * launches + 30 + native_norm_launches(case, hardware), RENEW
 
     if need := planned(case, hardware.precision):
         assert need.gib - CONTEXT_GIB == pytest.approx(cost.gib, rel=0.35, abs=1), RENEW
