@@ -79,6 +79,13 @@ def _(folder, n):
     return partial(command, "predict", weights(folder), images, "--out", folder / "out", "--device", "cpu")
 
 
+@case("rank", 20, "images")
+def _(folder, n):
+    data = ["--dataset", dataset(folder, n, "train"), "--store", folder / "runs", "--profile", "demo"]
+    write_pairs(folder / "data", ((image[::-1], labels[::-1]) for image, labels in scenes(n, SIZE)), CLASSES)
+    return partial(command, "rank", "narrow-resnet", *data, "--set", "epochs=1", "--device", "cpu")
+
+
 @case("segrepro.load", 1, "calls")
 def _(folder, n):
     path = weights(folder)
