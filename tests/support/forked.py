@@ -65,8 +65,9 @@ class Command:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def kill(self):
-        if self.process.is_alive():
-            for member in [*self.family(), self.process]:
+        # Any of them may end by itself meanwhile.
+        with suppress(psutil.NoSuchProcess):
+            for member in [*self.family(), self.process] if self.process.is_alive() else ():
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
 
