@@ -14,6 +14,7 @@ DELIMITERS = "\t;,|\uff0c"
 
 Line = tuple[str, dict[str, str]]
 """Where a row is, and its cells by heading."""
+_FORMULA_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ def _rows(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
                 and (text[0] == '"' or f'{delimiter}"' in text)
             ):
                 raise csv.Error("a quote is never closed")
+            if text.startswith(_FORMULA_ERRORS):  # it would pass for a comment
+                raise InputError(
+                    f'{path}, line {start + 1}: "{text}" is a formula\'s error. Correct that cell.'
+                )
             if text.strip('",;\t ') and not text.startswith(("#", '"# ', "sep=", '"sep=')):
                 yield Row(f"{path}, line {start + 1}", text, [cell.strip() for cell in cells])
             start = reader.line_num

@@ -156,3 +156,13 @@ def test_split_lists_as_people_save_them(tmp_path, text):
 def test_an_image_listed_twice_is_refused(tmp_path):
     with pytest.raises(InputError, match='image "a" more than once'):
         read_split_list(write(tmp_path / "val.txt", "a\nb\na.jpg\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("sky\n#DIV/0!\nroad", "formula's error"), ("sky:1,2,3\nroad:4,5,6\nTotal:5,7,9", "a sum or a class")],
+)
+def test_what_a_spreadsheet_adds_is_no_class(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read_class_list(write(tmp_path / "classes.txt", text))
+    assert read_class_list(write(tmp_path / "classes.txt", "0,sky\n1,Total")).names == ("sky", "Total")

@@ -245,6 +245,11 @@ def _may_be_title(first: str, others: Sequence[str]) -> bool:
 def _class_list(entries: Sequence[_Entry], path: Path) -> ClassList:
     if len(entries) > MAX_CLASSES:
         raise InputError(f"{path} names {len(entries):,} classes, and the limit is {MAX_CLASSES:,}.")
+    if entries and entries[-1].name in ("Total", "Grand Total") and entries[-1].file_id is None:
+        raise InputError(
+            f'{path}: the last line, "{entries[-1].name}", may be a sum or a class. Delete a sum. '
+            f"If it is a class, number the lines, as in 0,{entries[0].name}."
+        )
     ids = [place if entry.file_id is None else entry.file_id for place, entry in enumerate(entries)]
     _refuse_repeats(ids, "id", path)
     _refuse_repeats([entry.name for entry in entries], "class", path)
