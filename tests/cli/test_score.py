@@ -197,3 +197,12 @@ def test_the_how_to_runs_as_written():
     assert all(
         Path("scores/new", name).exists() for name in re.findall(r"`(\w+\.(?:md|csv|png|json|npz))`", page)
     )
+
+
+def test_masks_that_never_reach_the_last_name_reveal_a_title():
+    masks("true", {"a.png": [0, 1]})
+    masks("pred", {"a.png": [1, 1]})
+    write(Path("names.txt"), "Streets\nsky\nroad")
+    assert '"Streets" may be a heading' in refusal("pred true --classes names.txt")
+    masks("pred", {"a.png": [2, 1]})
+    assert scored("pred true --classes names.txt")["pacc"] == 50

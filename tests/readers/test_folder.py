@@ -41,6 +41,29 @@ def test_usual_layouts(tmp_path, image, mask):
     assert_reads(opened(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("names", "masks", "refused"),
+    [
+        ("Farm sky cat dog", 3, True),
+        ("Animals Grass Cat Dog", 3, True),
+        ("farm background cat dog", 3, True),
+        ("farm sky cat dog", 20, True),
+        ("sky cat dog bird", 3, False),  # so few masks may well lack a class
+        ("background cat dog bird", 20, False),
+        ("Farm cat dog", 20, False),
+        ("0,Farm 1,sky 2,cat 3,dog", 20, False),
+    ],
+)
+def test_masks_that_never_reach_the_last_name_reveal_a_title(tmp_path, names, masks, refused):
+    make_folder(tmp_path, [f"train/{n}" for n in range(masks - 1)], IDS % 2, "\n".join(names.split()))
+    make_folder(tmp_path, ["val/last"], classes=None)
+    if refused:
+        with pytest.raises(InputError, match=r'may be a heading or class 0, since no mask holds 3.*"[Dd]og"'):
+            opened(tmp_path).split("val")
+    else:
+        assert opened(tmp_path).split("val").labels(0).tolist() == LABELS
+
+
 def test_split_lists_may_spell_out_paths(tmp_path):
     make_folder(tmp_path, ["a", "x/b", "c", "unused"])
     write(tmp_path / "splits/train.txt", "images/a.jpg masks/a.png\nC:\\data\\images\\x\\b.jpg\n")

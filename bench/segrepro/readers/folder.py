@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -33,6 +34,7 @@ CLASS_LISTS = (
 )
 ID2LABEL = "id2label.json"
 _ENOUGH_BINARY_MASKS = 200
+_MASKS_TO_SHOW_EVERY_CLASS = 20
 
 
 class FolderOptions(Definition):
@@ -82,7 +84,8 @@ class Folder(Reader):
             )
         self._lists = split_lists(root)
         self._found: dict[str, Found] = {}
-        self._number(self._chosen_classes())
+        self._class_list = self._chosen_classes()
+        self._number(self._class_list)
 
     def find_places(self) -> dict[str, Place]:
         return find_places(self.root, self.options.images, self.options.masks, self.among_options)
@@ -137,7 +140,7 @@ class Folder(Reader):
 
     def faults(self) -> list[str]:
         duplicates = [fault for key in self.places for fault in self.found(key).duplicates]
-        return [*duplicates, *self._binary_mask_faults, *self._palette_faults]
+        return [*duplicates, *self._binary_mask_faults, *self._palette_faults, *self._title_faults]
 
     def notes(self) -> list[str]:
         notes = []
@@ -320,6 +323,27 @@ class Folder(Reader):
             f"the lines of the class list: `0,{first}` and `255,{second}`, or `0,{first}`, `1,{second}` and "
             f"`255,void`. Or, {self.among_options}, set `map = {{ 255 = 1 }}` or `void = 255`."
         ]
+
+    @cached_property
+    def _title_faults(self) -> list[str]:
+        """Masks are read only until one holds the last class, and each one's answer is remembered."""
+        listed, last = self._class_list, len(self._class_list.names) - 1
+        if not listed.untested_title or self.definition.classes or self.options.map:
+            return []
+        paths = (path for key in self.places for path in self.found(key).masks.values())
+        masks = {f"highest id to {last} {path}": path for path in paths}
+
+        def highest_in(name: str) -> str:
+            with suppress(InputError):  # A damaged mask is reported when it is read.
+                ids = read_mask(masks[name])
+                return str(ids.max(where=ids <= last, initial=0))
+            return str(last)
+
+        unread, highest, count = iter(masks.items()), 0, 1
+        while highest < last and (batch := dict(islice(unread, count))):
+            highest, count = max(highest, *map(int, self.hashes.named(batch, highest_in).values())), 4 * count
+        fault = listed.title_fault(highest, exhaustive=len(masks) >= _MASKS_TO_SHOW_EVERY_CLASS)
+        return [fault] if fault else []
 
     @cached_property
     def _palette_faults(self) -> list[str]:

@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segrepro.errors import InputError
 from segrepro.files import read_json, read_text
 from segrepro.protocols import MAX_CLASSES, VOID
-from segrepro.readers.io.decode import Colour
+from segrepro.readers.io.colours import Colour
 from segrepro.readers.io.lookup import default_void
 from segrepro.readers.io.pairing import MASK_SUFFIXES, normalised, some
 from segrepro.readers.io.palette import VOID_COLOUR
@@ -43,6 +43,7 @@ _HEADING_WORDS = _TITLE_WORDS | {*_NAME_HEADINGS, "classid", "id", "idx", "index
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"})
 _FIRST_NAMES = _VOID_NAMES | {"background", "bg"}
 _NEGATIONS = frozenset({"no", "not", "non", "other", "unknown"})
+_PLURAL = re.compile(r"[^su]s$", re.IGNORECASE)
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|file){0,2}(id|name|path)?s?")
 _EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
@@ -56,6 +57,23 @@ class ClassList:
     """The class index, or VOID, of each id that the list gives. An unnumbered list counts from 0."""
     colours: dict[Colour, int] | None = None
     """The id of each colour, in a label map."""
+    untested_title: Path | None = field(default=None, compare=False)
+    """The file of an unnumbered list whose first line could yet be a title, which only masks can show."""
+
+    def title_fault(self, highest_id: int, *, exhaustive: bool) -> str | None:
+        """A title takes id 0, and so leaves the last name with an id that no mask holds.
+
+        A few masks may lack a class by chance, so unless they are `exhaustive` the title must stand out.
+        """
+        first, *others = self.names
+        if not self.untested_title or highest_id != len(others) - 1:
+            return None
+        if not (exhaustive or _stands_out(first, others)):
+            return None
+        return (
+            f'{self.untested_title}: "{first}" may be a heading or class 0, since no mask holds '
+            f'{len(others)}, which would be the id of "{others[-1]}". {_title_fix(first)}'
+        )
 
 
 @dataclass(frozen=True)
@@ -73,7 +91,11 @@ def read_class_list(path: Path) -> ClassList:
     if any(_JSON_OR_YAML.fullmatch(row.text) for row in rows):
         raise InputError(f"{path} looks like JSON or YAML. Write one class a line, as in road or 7,road.")
     entries = (_under_header(rows) or _in_one_form(rows) or _names(rows)) if rows else []
-    return _class_list(entries, path)
+    listed = _class_list(entries, path)
+    bare = len(rows) == len(entries) > 2 and all(entry == _Entry(entry.name) for entry in entries)
+    if bare and not _FIRST_NAMES.intersection(_words(listed.names[0])) and not names_void(listed.names[-1]):
+        return replace(listed, untested_title=path)
+    return listed
 
 
 def read_split_list(path: Path) -> tuple[str, ...]:
@@ -162,7 +184,7 @@ def _under_header(rows: Sequence[Row]) -> list[_Entry]:
             return [
                 _entry(
                     row,
-                    {field: ",".join(cells[key] for key in keys) for field, keys in fields.items() if keys},
+                    {part: ",".join(cells[key] for key in keys) for part, keys in fields.items() if keys},
                 )
                 for row, cells in zip(body, table, strict=True)
             ]
@@ -216,8 +238,7 @@ def _names(rows: Sequence[Row]) -> list[_Entry]:
         )
     if _may_be_title(rows[0].text, names[1:]):
         raise InputError(
-            f'{rows[0].where}: "{rows[0].text}" may be a heading or class 0. If it is a heading, delete it '
-            f"or start it with #. If it is a class, number the lines, as in 0,{names[0]}."
+            f'{rows[0].where}: "{rows[0].text}" may be a heading or class 0. {_title_fix(names[0])}'
         )
     # labelme's labels.txt opens with its void.
     return [_Entry(name) for name in names if name != "__ignore__"]
@@ -240,6 +261,20 @@ def _may_be_title(first: str, others: Sequence[str]) -> bool:
     capitals = first != first.lower() and all(name == name.lower() for name in others)
     capitals = capitals and not words & _NEGATIONS
     return first.endswith(":") or (capitals and (" " in first or bool(second & _FIRST_NAMES)))
+
+
+def _stands_out(first: str, others: Sequence[str]) -> bool:
+    """Whether a name precedes the background, or is the only one with capitals or in the plural."""
+    traits = (str.isupper, lambda name: name != name.lower(), lambda name: bool(_PLURAL.search(name)))
+    alone = any(trait(first) and not any(map(trait, others)) for trait in traits)
+    return alone or bool(_FIRST_NAMES.intersection(_words(others[0])))
+
+
+def _title_fix(first: str) -> str:
+    return (
+        "If it is a heading, delete it or start it with #. "
+        f"If it is a class, number the lines, as in 0,{first}."
+    )
 
 
 def _class_list(entries: Sequence[_Entry], path: Path) -> ClassList:

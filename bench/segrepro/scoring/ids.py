@@ -244,6 +244,9 @@ def evaluate_masks(
         raise InputError(
             "There is nothing to score: no truth has a labelled pixel. Check the masks and --void."
         )
+    highest = int(np.flatnonzero(counts["plain"].any(axis=(0, 1)))[-1])
+    if not rules.mapping and (fault := rules.classes.title_fault(highest, exhaustive=False)):
+        raise InputError(fault)
     arrays = tally.arrays()
     if rules.void is not None and rules.classes.file_ids.get(rules.void, VOID) != VOID:
         arrays[VOID_CLASS] = np.array([rules.classes.file_ids[rules.void]])
