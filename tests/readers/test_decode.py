@@ -3,9 +3,11 @@ import struct
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -228,9 +230,18 @@ def test_photos_become_rgb(tmp_path, name, mode, stored, expected):
     assert image.dtype == np.uint8 and image.tolist() == [[expected] * 3] * 2
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.float64])
+def test_a_tiff_mask_of_an_unusual_type_is_opened_once(tmp_path, monkeypatch, dtype):
+    tifffile.imwrite(tmp_path / "a.tif", np.array([[0, 1], [2, -1]], dtype))
+    monkeypatch.setattr(tifffile, "TiffFile", opener := Mock(wraps=tifffile.TiffFile))
+    assert read_mask(tmp_path / "a.tif").tolist() == [[0, 1], [2, -1]]
+    assert opener.call_count == 1
+
+
+@pytest.mark.parametrize(("saved", "named"), [("a.jpg", "a.jpg"), ("a.jpg", "a.tif"), ("a.png", "a.TIFF")])
 @pytest.mark.parametrize(("orientation", "quarter_turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
-def test_photos_are_turned_upright(tmp_path, orientation, quarter_turns):
-    path = save_photo(tmp_path / "a.jpg", orientation=orientation)
+def test_photos_are_turned_upright(tmp_path, orientation, quarter_turns, saved, named):
+    path = save_photo(tmp_path / saved, orientation=orientation).rename(tmp_path / named)
     stored = np.array(Image.open(path))
     assert np.array_equal(read_image(path), np.rot90(stored, quarter_turns))
     assert np.array_equal(read_image(path, upright=False), stored)

@@ -22,7 +22,7 @@ from segrepro.kernels.argmax import upsample_argmax
 from segrepro.out_of_memory import advising
 from segrepro.progress import say
 from segrepro.protocols import OracleSegmenter, Prediction, RegionSegmenter, Segmenter
-from segrepro.readers.io.decode import check_size
+from segrepro.readers.io.opening import check_size
 
 MAX_CRF_SCORES = 2**26
 """Pixels times classes in one image. The CRF works on every pixel's probabilities."""

@@ -16,7 +16,7 @@ from segrepro.adapters.support.resize import warp
 from segrepro.catalog.definitions import EvaluationOptions
 from segrepro.progress import say
 from segrepro.protocols import Prediction
-from segrepro.readers.io.decode import check_size
+from segrepro.readers.io.opening import check_size
 
 MAX_AVERAGED_SCORES = 2**27
 """For one image, over all its heads: 512 MiB. Past this, views are averaged on a coarser grid."""

@@ -11,7 +11,8 @@ from segrepro.catalog.definitions import DatasetDefinition
 from segrepro.errors import InputError, MissingDataError
 from segrepro.files import digest
 from segrepro.protocols import OWN_DEFINITION, Modality
-from segrepro.readers.io.decode import Colour, read_image, read_mask
+from segrepro.readers.io.colours import Colour
+from segrepro.readers.io.decode import read_image, read_mask
 from segrepro.readers.io.fingerprint import Hashes, pixel_digest
 from segrepro.readers.io.pairing import is_picture, normalised
 

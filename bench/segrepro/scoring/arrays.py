@@ -9,7 +9,8 @@ import numpy as np
 
 from segrepro.errors import InputError
 from segrepro.protocols import Average
-from segrepro.readers.io.decode import as_ids, binarised, check_size
+from segrepro.readers.io.decode import as_ids, binarised
+from segrepro.readers.io.opening import check_size
 from segrepro.scoring.extras import Extras
 from segrepro.scoring.ids import (
     Compared,

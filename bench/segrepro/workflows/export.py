@@ -17,7 +17,7 @@ from segrepro.errors import InputError, first_line
 from segrepro.outputs import Outputs
 from segrepro.progress import say
 from segrepro.protocols import Segmenter, channels_of
-from segrepro.readers.io.decode import check_size
+from segrepro.readers.io.opening import check_size
 from segrepro.workflows.load import Network, build_trained
 from segrepro.workflows.models import ModelOrRun, resolve_model
 from segrepro.workflows.request import Location, Request

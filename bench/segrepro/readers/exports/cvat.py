@@ -8,7 +8,8 @@ import numpy as np
 
 from segrepro.errors import InputError
 from segrepro.readers.folder import Folder
-from segrepro.readers.io.decode import Colour, image_size, read_mask
+from segrepro.readers.io.colours import Colour
+from segrepro.readers.io.decode import image_size, read_mask
 from segrepro.readers.io.pairing import some
 from segrepro.readers.io.palette import palette
 from segrepro.readers.layout import POOL, Place

@@ -10,7 +10,7 @@ import numpy as np
 from segrepro.errors import InputError
 from segrepro.protocols import VOID
 from segrepro.readers.exports.indexed import Indexed, IndexOptions, distinct, library
-from segrepro.readers.io.decode import check_size
+from segrepro.readers.io.opening import check_size
 from segrepro.readers.lists import MAX_FILE_ID, ClassList
 from segrepro.readers.objects import background_of
 

@@ -1,30 +1,25 @@
 """The one decoder of photos and of masks, for training and scoring alike."""
 
-import struct
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, ImageFile, ImageOps
 
 from segrepro.errors import InputError
-from segrepro.protocols import MAX_PIXELS
-from segrepro.readers.io.pillow_limit import raised_limit
+from segrepro.readers.io.colours import Colour, colour_ids, grey_ids, palette_ids, spelled
+from segrepro.readers.io.opening import check_size, in_native_order, opened, reading
 from segrepro.readers.io.png import HEADER_BYTES, PALETTE_BYTES, plain_png, png_palette
+from segrepro.readers.io.tiff import is_tiff, read_bands, read_unusual_mask
 
-Colour = tuple[int, int, int]
-
-MAX_BANDS = 512
 THRESHOLD_ADVICE = (
     "If it is a binary mask that was smoothed or compressed, give --threshold 128, or `threshold = 128` "
     "under a dataset's [options]."
 )
 
 _LOSSLESS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
-_TIFF = (".tif", ".tiff")
 _SAMPLED_MASKS, _SAMPLED_PIXELS = 64, 2**14
-_UNLISTED = -1
 _WHITE = (255, 255, 255)
 
 
@@ -33,9 +28,9 @@ def read_image(path: Path, *, upright: bool = True) -> np.ndarray:
 
     It is turned as its EXIF orientation asks, unless `upright` is false.
     """
-    if _is_tiff(path) and (bands := _read_bands(path)) is not None:
+    if is_tiff(path) and (bands := read_bands(path)) is not None:
         return bands
-    with _opened(path) as image:
+    with opened(path) as image:
         if image.format == "PNG" and _has_wide_channels(image):
             import imagecodecs
 
@@ -44,7 +39,7 @@ def read_image(path: Path, *, upright: bool = True) -> np.ndarray:
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
-            return _native(np.array(image))[..., None]
+            return in_native_order(np.array(image))[..., None]
         if image.mode == "RGB":
             return np.array(image)
         return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
@@ -52,16 +47,16 @@ def read_image(path: Path, *, upright: bool = True) -> np.ndarray:
 
 def image_size(path: Path, *, upright: bool = True) -> tuple[int, int]:
     """The height and width of an ordinary photo, from its header."""
-    with _opened(path) as image:
+    with opened(path) as image:
         turned = upright and image.getexif().get(ExifTags.Base.Orientation) in range(5, 9)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
 def is_rotated(path: Path) -> bool:
     """Whether a photo's EXIF orientation turns or mirrors it."""
-    if path.suffix.lower() in _TIFF:  # Pillow always turns these, and tifffile never does.
+    if is_tiff(path):  # Pillow always turns these, and tifffile never does.
         return False
-    with _opened(path) as image:
+    with opened(path) as image:
         # A PNG's `getexif` would decode it, to look for EXIF after the pixels.
         tagged = image.format != "PNG" or "exif" in image.info
         return tagged and image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
@@ -74,7 +69,7 @@ def read_palette(path: Path) -> bytes:
             start = file.read(PALETTE_BYTES)
         if (palette := png_palette(start)) is not None:
             return palette
-        with _opened(path) as image:
+        with opened(path) as image:
             return bytes(image.getpalette() or ()) if image.mode == "P" else b""
     return b""
 
@@ -132,7 +127,7 @@ def read_mask(
         return as_ids(values, path, colours)
     if not colours and (values := _read_plain_png(path)) is not None:
         return values
-    with _opened(path) as image:
+    with opened(path) as image:
         _refuse_inexact(image, path)
         pixels = np.asarray(image)
         if image.mode == "1":
@@ -140,7 +135,7 @@ def read_mask(
                 255 if _WHITE in (colours or ()) else 1
             )
         elif image.mode == "P" and colours:
-            return _palette_ids(pixels, image.getpalette() or [], colours, path)
+            return palette_ids(pixels, image.getpalette() or [], colours, path)
     return as_ids(pixels, path, colours)
 
 
@@ -152,66 +147,25 @@ def as_ids(pixels: np.ndarray, where: object, colours: Mapping[Colour, int] | No
         raise InputError(f"{where} has shape {pixels.shape}. A mask is (height, width), with one id a pixel.")
     pixels = _whole_numbers(pixels, where)
     if pixels.ndim == 2:
-        return _grey_ids(pixels, colours, where) if colours else pixels
+        return grey_ids(pixels, colours, where) if colours else pixels
     if pixels.dtype != np.uint8:
         raise InputError(f"{where} has shape {pixels.shape}. Save one id a pixel, as (height, width).")
     pixels = _without_alpha(pixels, where)
     if pixels.shape[2] == 1:
         return as_ids(pixels, where, colours)
     if colours:
-        return _colour_ids(pixels, colours, where)
+        return colour_ids(pixels, colours, where)
     tinted = (pixels[..., 0] != pixels[..., 1]) | (pixels[..., 0] != pixels[..., 2])
     if tinted.any():
         raise InputError(
-            f"{where} is a colour mask: it holds {_spelled(pixels.reshape(-1, 3)[tinted.argmax()])}. "
+            f"{where} is a colour mask: it holds {spelled(pixels.reshape(-1, 3)[tinted.argmax()])}. "
             "Give a label map as the class list, with lines such as road:128,64,128."
         )
     return np.ascontiguousarray(pixels[..., 0])
 
 
-def check_size(height: int, width: int, where: object) -> None:
-    if height * width > MAX_PIXELS:
-        raise _too_large(where)
-
-
-def _too_large(where: object) -> InputError:
-    return InputError(f"{where} has more pixels than the limit of {MAX_PIXELS:,}. Cut it into tiles.")
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise _too_large(path) from error
-    except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path} is damaged, or is not an image. Copy or export it again.") from error
-    except (
-        OSError,
-        SyntaxError,
-        ValueError,
-        EOFError,
-        TypeError,
-        RuntimeError,
-        IndexError,
-        struct.error,
-    ) as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        raise InputError(f"{path} is damaged or truncated ({error}). Copy or export it again.") from error
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    with _reading(path), raised_limit(), Image.open(path) as image:
-        check_size(image.height, image.width, path)
-        yield image
-
-
 def _read_plain_png(path: Path) -> np.ndarray | None:
-    with _reading(path), path.open("rb", buffering=0) as file:
+    with reading(path), path.open("rb", buffering=0) as file:
         header = file.read(HEADER_BYTES)
         if not (png := plain_png(header)):
             return None
@@ -222,7 +176,7 @@ def _read_plain_png(path: Path) -> np.ndarray | None:
 def _read_levels(path: Path) -> np.ndarray:
     """How strongly a soft binary mask marks each pixel: its brightest channel."""
     if (levels := _read_array(path)) is None:
-        with _opened(path) as image:
+        with opened(path) as image:
             painted = image.mode in ("P", "LA", "RGBA", "CMYK")
             # A palette of colours, and not of greys, says nothing about strength.
             entries = np.array(image.getpalette() or [0] * 3).reshape(-1, 3)
@@ -234,65 +188,11 @@ def _read_levels(path: Path) -> np.ndarray:
     return _without_alpha(levels, path).max(axis=2) if levels.ndim == 3 and levels.shape[2] > 1 else levels
 
 
-def _is_tiff(path: Path) -> bool:
-    """Some tools save a PNG under the name of the TIFF that it came from."""
-    if path.suffix.lower() not in _TIFF:
-        return False
-    with _reading(path), path.open("rb", buffering=0) as file:
-        return file.read(2) in (b"II", b"MM")
-
-
 def _read_array(path: Path) -> np.ndarray | None:
     """A mask that is no ordinary picture: a NumPy file, or a TIFF of 64 bits or signed bytes. Else None."""
-    if not _is_tiff(path):
-        return _read_npy(path) if path.suffix.lower() == ".npy" else None
-    import tifffile
-
-    with _reading(path), tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
-        if len(tiff.pages) > 1 or page.dtype is None or (page.dtype.itemsize < 8 and page.dtype != np.int8):
-            return None
-    return _read_bands(path)
-
-
-def _read_bands(path: Path) -> np.ndarray | None:
-    """Every band of a TIFF, whether its samples or its pages hold them. None for an ordinary photo."""
-    import tifffile
-
-    with _reading(path), tifffile.TiffFile(path) as tiff:
-        first = tiff.pages.first
-        size = first.imagelength, first.imagewidth
-        pages = [page.aspage() for page in tiff.pages if page.shape == first.shape]  # Overviews are smaller.
-        coded = first.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-        ordinary = coded or (
-            first.samplesperpixel in (1, 3) and first.photometric == first.samplesperpixel // 3 + 1
-        )
-        if len(pages) == 1 and ordinary and first.bitspersample <= 8 and first.sampleformat == 1:
-            return None
-        count = len(pages) * first.samplesperpixel * first.imagedepth
-        # Given an (H, W, K) array and no options, tifffile writes each row as a page of W by K.
-        by_rows = tiff.is_shaped and first.ndim == 2 and size[1] < min(size[0], count)
-        if by_rows:
-            size, count = (count, size[0]), size[1]
-        check_size(*size, path)
-        if count > MAX_BANDS or count * size[0] * size[1] > 4 * MAX_PIXELS:
-            raise InputError(
-                f"{path} has {count:,} bands of {size[1]}×{size[0]}. The limits are {MAX_BANDS} bands and "
-                f"{4 * MAX_PIXELS:,} values. Cut it into tiles, or a volume into slices."
-            )
-        if by_rows:
-            layers = [np.stack([page.asarray() for page in pages])]
-        else:
-            layers = [
-                np.moveaxis(page.asarray(squeeze=False), (2, 3), (0, 1)).reshape(*size, -1) for page in pages
-            ]
-    if layers[0].dtype.kind not in "biuf":
-        raise InputError(f"{path} holds {layers[0].dtype} values. Save real numbers, such as the amplitude.")
-    return _native(layers[0] if len(layers) == 1 else np.concatenate(layers, axis=2))
-
-
-def _native(values: np.ndarray) -> np.ndarray:
-    return values.astype(values.dtype.newbyteorder("="), copy=False)
+    if is_tiff(path):
+        return read_unusual_mask(path)
+    return _read_npy(path) if path.suffix.lower() == ".npy" else None
 
 
 def _has_wide_channels(image: ImageFile.ImageFile) -> bool:
@@ -301,7 +201,7 @@ def _has_wide_channels(image: ImageFile.ImageFile) -> bool:
 
 
 def _read_npy(path: Path) -> np.ndarray:
-    with _reading(path):
+    with reading(path):
         # Mapping the file reads only its header, and never unpickles.
         stored = np.lib.format.open_memmap(path, mode="r")
     if stored.ndim == 3 and stored.shape[0] == 1 and stored.shape[2] > 4:
@@ -330,7 +230,7 @@ def _refuse_inexact(image: ImageFile.ImageFile, path: Path) -> None:
 
 def _whole_numbers(pixels: np.ndarray, where: object) -> np.ndarray:
     if pixels.dtype.kind in "iu":
-        return _native(pixels)
+        return in_native_order(pixels)
     if pixels.dtype.kind == "b":
         return pixels.astype(np.uint8)
     if pixels.dtype.kind != "f":
@@ -354,54 +254,3 @@ def _without_alpha(pixels: np.ndarray, where: object) -> np.ndarray:
     if alpha.min() != alpha.max() and (paint == paint[0, 0]).all():
         raise InputError(f"{where} draws its mask in transparency alone. Save that channel as a grey PNG.")
     return paint
-
-
-def _spelled(colour: np.ndarray) -> str:
-    return ",".join(map(str, colour.tolist()))
-
-
-def _packed(rgb: np.ndarray) -> np.ndarray:
-    return rgb[..., 0].astype(np.int32) << 16 | rgb[..., 1].astype(np.int32) << 8 | rgb[..., 2]
-
-
-def _looked_up(rgb: np.ndarray, colours: Mapping[Colour, int]) -> np.ndarray:
-    listed = sorted(colours)
-    keys, ids = _packed(np.array(listed)), np.array([colours[colour] for colour in listed], np.int32)
-    packed = _packed(rgb).ravel()
-    # Masks are long runs of one colour, so search once a run.
-    starts = np.flatnonzero(np.concatenate(([True], packed[1:] != packed[:-1])))
-    places = np.searchsorted(keys, packed[starts]).clip(max=len(keys) - 1)
-    found = np.where(keys[places] == packed[starts], ids[places], _UNLISTED)
-    return np.repeat(found, np.diff(starts, append=packed.size)).reshape(rgb.shape[:-1])
-
-
-def _unlisted(colour: np.ndarray, where: object) -> InputError:
-    return InputError(
-        f"{where} holds the colour {_spelled(colour)}, which the label map does not list. "
-        "Add it there, or export the mask without smoothing."
-    )
-
-
-def _colour_ids(rgb: np.ndarray, colours: Mapping[Colour, int], where: object) -> np.ndarray:
-    ids = _looked_up(rgb, colours)
-    if ids.min() == _UNLISTED:
-        raise _unlisted(rgb[np.unravel_index(ids.argmin(), ids.shape)], where)
-    return ids
-
-
-def _palette_ids(
-    indices: np.ndarray, palette: list[int], colours: Mapping[Colour, int], where: object
-) -> np.ndarray:
-    entries = np.array((palette + [0] * 768)[:768], np.uint8).reshape(256, 3)
-    ids = _looked_up(entries, colours)[indices]
-    if ids.min() == _UNLISTED:
-        raise _unlisted(entries[indices.flat[ids.argmin()]], where)
-    return ids
-
-
-def _grey_ids(grey: np.ndarray, colours: Mapping[Colour, int], where: object) -> np.ndarray:
-    """Beside a label map, one channel holds listed greys or plain ids, and never a mix that disagrees."""
-    renumbered = [red for (red, green, blue), own in colours.items() if red == green == blue != own]
-    if grey.dtype != np.uint8 or not renumbered or not np.isin(grey, renumbered).any():
-        return grey
-    return _palette_ids(grey, np.arange(256).repeat(3).tolist(), colours, where)

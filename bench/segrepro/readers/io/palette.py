@@ -11,7 +11,8 @@ from PIL import Image
 
 from segrepro.errors import InputError
 from segrepro.protocols import VOID
-from segrepro.readers.io.decode import Colour, read_mask, read_palette
+from segrepro.readers.io.colours import Colour
+from segrepro.readers.io.decode import read_mask, read_palette
 from segrepro.readers.io.lookup import default_void
 
 VOID_COLOUR = (224, 224, 192)
