@@ -209,6 +209,33 @@ def test_each_file_imports_its_own_neighbours(tmp_path):
         assert adapter.network[0].out_channels == width
 
 
+IMPORTS_LATE = """
+import importlib.util, pathlib, sys
+from importlib import import_module
+from torch import nn
+
+sys.path.append(str(pathlib.Path(__file__).parent / "lib"))
+
+class make(nn.Module):
+    def __init__(self, num_classes):
+        super().__init__()
+
+    def forward(self, images):
+        assert importlib.util.find_spec("json")
+        return images * importlib.import_module("gain").GAIN + import_module(".offset", "deep").OFFSET
+"""
+
+
+def test_forward_may_import_its_own_neighbours_by_name(tmp_path):
+    networks = {}
+    for number in 2, 3:
+        write(tmp_path / f"{number}/gain.py", f"GAIN = {number}")
+        write(tmp_path / f"{number}/lib/deep/__init__.py", "")
+        write(tmp_path / f"{number}/lib/deep/offset.py", f"OFFSET = {10 * number}")
+        networks[number] = built(own_model(tmp_path / str(number), code=IMPORTS_LATE)).network
+    assert [networks[number](torch.ones(1)).item() for number in (2, 3, 2)] == [22, 33, 22]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -1,10 +1,12 @@
 """Keeps the modules that a `code_path` file imports to itself: two models may each have a `blocks.py`."""
 
 import builtins
+import importlib
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +21,7 @@ class Neighbours:
     """The modules beside a file, and those in the folders that it adds to `sys.path`.
 
     They are in `sys.modules` only within `visible`, which their own import statements enter by themselves.
+    So does `importlib.import_module`, of which they get a copy.
     """
 
     def __init__(self, folder: Path, code: Code) -> None:
@@ -29,6 +32,10 @@ class Neighbours:
         self._usual: list[str] | None = None
         self._imported: dict[object, ModuleType] = {}
         self._builtins = vars(builtins) | {"__import__": self._import}
+        self._importlib = ModuleType("importlib")
+        vars(self._importlib).update(
+            import_module=self._import_module, __getattr__=partial(getattr, importlib)
+        )
 
     def new_module(self, spec: ModuleSpec) -> ModuleType:
         module = ModuleType(spec.name)
@@ -74,7 +81,13 @@ class Neighbours:
         if statement not in self._imported:  # `forward` may repeat one at every step
             with self.visible():
                 self._imported[statement] = builtins.__import__(name, globals, locals, fromlist, level)
-        return self._imported[statement]
+        return self._importlib if self._imported[statement] is importlib else self._imported[statement]
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        if (name, package) not in self._imported:
+            with self.visible():
+                self._imported[name, package] = importlib.import_module(name, package)
+        return self._imported[name, package]
 
     def _own_entries(self) -> list[str]:
         new = (entry for entry in sys.path if entry not in (self._usual or ()))
