@@ -350,6 +350,8 @@ def test_a_users_own_study_speaks_of_no_paper_and_no_release(tmp_path, profile):
     for name in ["README.md", "mine/table1.md", "mine/table1.tex"]:
         assert not re.search("paper|published|official|generated", study.text(name), re.IGNORECASE)
     assert "a smaller trunk" in study.text("mine/table1.md")
+    # Its model is the same in every profile.
+    assert not re.search("smaller networks|full-size|schedules", study.text("mine/table1.md"))
 
 
 def test_the_users_notes_stand_beside_every_result_as_plain_text(tmp_path):

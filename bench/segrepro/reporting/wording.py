@@ -16,9 +16,11 @@ _BESIDE_A_PAPER = {
 }
 _ALONE = {
     "demo": "Its scores only try out the set-up: use --profile quick for real ones.",
-    "quick": "Quick profile: smaller networks and short schedules.",
-    "fast": "Fast profile: full-size networks and batched schedules.",
-    "paper": "Paper profile: full-size networks and the longest schedules.",
+    # A study's own networks and recipes may be the same in every profile, so nothing is said of their size.
+    **{
+        profile: f"{profile.title()} profile: each model and recipe takes its settings for it, if it has any."
+        for profile in ("quick", "fast", "paper")
+    },
 }
 
 
