@@ -12,10 +12,12 @@ from safetensors.torch import save_file
 
 from catalog_models import build_model, with_random_scorers
 from outside_models import CPU, photo, run, run_json
+from segrepro.adapters.support.build import build
 from segrepro.catalog.definitions import FeatureView
+from segrepro.hardware import Hardware
 from segrepro.out_of_memory import OutOfMemoryError
 from segrepro.protocols import Batch
-from segrepro.store.features import FEATURES, FeatureCache
+from segrepro.store.features import FEATURE_INDEX, FEATURES, FeatureCache
 from segrepro.store.store import Store
 from segrepro.training import features
 from small_training import make_dataset, open_split
@@ -146,6 +148,66 @@ def test_features_that_the_trunk_does_not_compute_are_noticed(project):
     np.fromfile(path, np.float16)[::-1].tofile(path)
     failed = run(*project.arguments(seed=1))
     assert failed.exit_code == 1 and "does not hold what this trunk computes" in failed.stderr
+
+
+def nudge_weights(monkeypatch):
+    """As a hub does when it replaces a file: the name stays, and the features move by a few percent."""
+
+    def nudged(*arguments, **options):
+        model = build(*arguments, **options)
+        next(model.trunk.parameters()).data *= 1.02
+        return model
+
+    monkeypatch.setattr("segrepro.execution.work.build", nudged)
+
+
+def use_bfloat16(monkeypatch):
+    choose = Hardware.choose
+    monkeypatch.setattr(Hardware, "choose", lambda device, _precision: choose(device, "bfloat16"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [(nudge_weights, "other weights"), (use_bfloat16, "in float32")]
+)
+def test_a_cache_serves_only_the_weights_and_precision_that_made_it(project, monkeypatch, change, cause):
+    project.train()
+    change(monkeypatch)
+    failed = run(*project.arguments(seed=1))
+    assert failed.exit_code == 1 and cause in " ".join(failed.stderr.split())
+    run("runs", "clean", "--store", project.store.root, "--yes")
+    project.train(seed=1)
+
+
+def test_a_run_is_scored_by_its_own_trunk_when_the_cache_is_of_another(project, monkeypatch):
+    first = project.train()
+    run("runs", "clean", "--store", project.store.root, "--yes")
+    with monkeypatch.context() as patched:
+        nudge_weights(patched)
+        second = project.train(seed=1)
+    project.evaluate(first)
+    log = project.store.folder(project.evaluate(second)["key"]) / "log.txt"
+    assert "so the whole network runs instead" in " ".join(log.read_text().split())
+
+
+def test_a_cache_that_records_no_weights_or_precision_still_serves(project):
+    project.train()
+    path = project.store.folder(*project.caches()) / FEATURE_INDEX
+    with np.load(path) as index:
+        earlier = {name: index[name] for name in ("ids", "shapes", "times")}
+    np.savez(path, **earlier)
+    before = project.caches()
+    project.train(seed=1)
+    assert project.caches() == before
+
+
+def test_a_pass_that_other_weights_began_starts_again(tmp_path):
+    split, model = open_split(make_dataset(tmp_path / "data")), build_model("probe")
+    features.cache_features(model, split.take(range(3)), FeatureView(), CPU, tmp_path)
+    next(model.trunk.parameters()).data *= 1.02
+    (tmp_path / "whole").mkdir()
+    for folder in tmp_path, tmp_path / "whole":
+        features.cache_features(model, split, FeatureView(), CPU, folder)
+    assert (tmp_path / FEATURES).read_bytes() == (tmp_path / "whole" / FEATURES).read_bytes()
 
 
 def test_an_interrupted_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ from segrepro.catalog.advice import SMALLER_MODEL
 from segrepro.catalog.hooks import hook_identity
 from segrepro.catalog.identity import paths_of
 from segrepro.catalog.papers import Timing
-from segrepro.errors import InputError
+from segrepro.errors import InputError, SegreproError
 from segrepro.evaluation.evaluator import evaluate_shard
 from segrepro.evaluation.leakage import refuse_training_images
 from segrepro.evaluation.proposals import evaluate_proposals, propose_split
@@ -44,7 +44,7 @@ from segrepro.store.features import FeatureCache
 from segrepro.store.results import JobKind, Point
 from segrepro.store.store import CHECKPOINT, PROPOSALS, TRAINED_HERE, WEIGHTS, Store
 from segrepro.training.distributed import Ranks
-from segrepro.training.features import cache_features, check_same_trunk
+from segrepro.training.features import cache_features, cache_mismatch
 from segrepro.training.loop import train
 from segrepro.training.trainer import check_trainable
 
@@ -105,9 +105,15 @@ class Work:
         ]
         caches = [FeatureCache(self.store.folder(key)) for key in keys]
         for cache, flip in zip(caches, (False, True), strict=False):
-            check_same_trunk(
-                self.model, split, self.job.view.model_copy(update={"flip": flip}), self.hardware, cache
-            )
+            view = self.job.view.model_copy(update={"flip": flip})
+            if mismatch := cache_mismatch(self.model, split, view, self.hardware, cache):
+                if self.job.kind == "train":
+                    raise SegreproError(
+                        f"{mismatch}. Delete the cached features with `segrepro runs clean --yes`, "
+                        "and run the command again."
+                    )
+                say(f"{mismatch}, so the whole network runs instead.")
+                return []
         return caches
 
     def _train(self) -> dict[str, Any]:

@@ -31,9 +31,12 @@ class FeatureCache:
         """Where each image starts in the file, in bytes, and then where the last ends."""
         self.seconds = self.cpu_seconds = 0.0
         """What computing them took, over every attempt."""
+        self.weights = self.precision = ""
+        """A digest of the weights that computed them, and their precision. Old caches have neither."""
         try:
             with np.load(self._index) as index:
                 ids, shapes, times = index["ids"].tolist(), index["shapes"], index["times"].tolist()
+                origin = index["origin"].tolist() if "origin" in index else ["", ""]
             ends = np.cumsum(shapes.prod(axis=2).sum(axis=1) * VALUE_BYTES).tolist()
             if self.path.stat().st_size < ends[-1]:
                 return
@@ -42,6 +45,7 @@ class FeatureCache:
         self.positions = {image_id: position for position, image_id in enumerate(ids)}
         self.shapes, self.offsets = shapes.tolist(), [0, *ends]
         self.seconds, self.cpu_seconds = times
+        self.weights, self.precision = origin
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -73,6 +77,5 @@ class FeatureCache:
         with self.path.open("rb+") as file:
             os.fsync(file.fileno())
         with replacing(self._index) as draft, draft.open("wb") as index:
-            np.savez(
-                index, ids=list(self.positions), shapes=self.shapes, times=[self.seconds, self.cpu_seconds]
-            )
+            times, origin = [self.seconds, self.cpu_seconds], [self.weights, self.precision]
+            np.savez(index, ids=list(self.positions), shapes=self.shapes, times=times, origin=origin)

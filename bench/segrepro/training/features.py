@@ -1,5 +1,6 @@
 """Runs a model's frozen trunk once over a split, to fill the feature cache."""
 
+import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,7 +24,7 @@ from segrepro.protocols import Cacheable
 from segrepro.readers.dataset import Split
 from segrepro.readers.io.prefetch import in_threads
 from segrepro.scoring.protocol import evenly_spaced
-from segrepro.store.features import FeatureCache
+from segrepro.store.features import FEATURE_INDEX, FeatureCache
 from segrepro.training.allocator import keep_freed_memory
 from segrepro.training.interrupts import interrupts_deferred
 
@@ -39,9 +40,14 @@ def cache_features(
 ) -> FeatureCache:
     """Fill the cache in `folder`, from wherever an earlier attempt stopped."""
     cache = FeatureCache(folder)
+    if len(cache) and (mismatch := cache_mismatch(model, split, view, hardware, cache)):
+        say(f"{mismatch}. Starting again.")
+        (folder / FEATURE_INDEX).unlink()
+        cache = FeatureCache(folder)
     if len(cache):
-        check_same_trunk(model, split, view, hardware, cache)
         say(f"Resuming from image {len(cache)}.")
+    else:
+        cache.weights, cache.precision = _frozen_digest(model), hardware.precision
     if hardware.device.type == "cpu":
         keep_freed_memory(cache)
     remaining = range(len(cache), len(split))
@@ -77,18 +83,35 @@ def cache_bytes(model: Any, split: Split, view: FeatureView, hardware: Hardware)
     return round(len(split) * first * float(np.mean([image.numel() for image in images])) / images[0].numel())
 
 
-def check_same_trunk(
+def cache_mismatch(
     model: Any, split: Split, view: FeatureView, hardware: Hardware, cache: FeatureCache
-) -> None:
-    """Compute one image again. A key cannot see new weights under an old name, or a changed library."""
+) -> str | None:
+    """Why the cache is not what the model would compute here, if it is not.
+
+    A key cannot see new weights under an old name, what `precision=auto` comes to, or a changed library.
+    """
+    if cache.weights and cache.weights != _frozen_digest(model):
+        return f"{cache.path} was computed by other weights than this trunk's"
+    if cache.precision not in ("", hardware.precision):
+        return f"{cache.path} was computed in {cache.precision}, and this job runs in {hardware.precision}"
     fresh = [each[0] for each in _extract(model, [_viewed(model, split, 0, view)], hardware)]
     for new, old in zip(fresh, cache.read(cache.positions[split.ids[0]]), strict=True):
         new, old = new.astype(np.float32), old.astype(np.float32)
         if new.shape != old.shape or np.linalg.norm(new - old) > _SAME_TRUNK_ERROR * np.linalg.norm(old):
-            raise SegreproError(
-                f"{cache.path} does not hold what this trunk computes: its weights or code have changed. "
-                "Delete the cached features with `segrepro runs clean --yes`, and run the command again."
-            )
+            return f"{cache.path} does not hold what this trunk computes: its weights or code have changed"
+    return None
+
+
+def _frozen_digest(model: Any) -> str:
+    """Of the weights and statistics of the trunk's frozen layers, whatever the model calls them."""
+    hashed = hashlib.sha256()
+    trunks = model.trunks() if hasattr(model, "trunks") else []
+    for layer in (layer for trunk in trunks for layer in trunk.modules()):
+        weights = list(layer.parameters(recurse=False))
+        if weights and not any(weight.requires_grad for weight in weights):
+            for tensor in (*weights, *layer.buffers(recurse=False)):
+                hashed.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:16]
 
 
 def _viewed(model: Any, split: Split, position: int, view: FeatureView) -> Tensor:
