@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from segrepro.adapters.support.weights import weights_digest
 from segrepro.store.locks import job_locked, store_shared
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Store
 from tiny_store import CATALOG, FIXTURE, contents, segrepro
@@ -255,6 +256,25 @@ def test_a_job_without_weights_is_trained_again_only_when_they_are_needed(store,
     assert "weights" in segrepro("evaluate", "my run", "--dataset", "tiny", *shared, exit_code=2).stderr
     segrepro("reproduce", "tiny:table1", *shared, "--out", tmp_path / "out", "--set", "test_flip=true")
     assert (theirs.folder(TRAINED) / WEIGHTS).exists()
+
+
+def test_an_imported_score_never_stays_beside_weights_that_are_trained_again(store, tmp_path):
+    theirs = Store(tmp_path / "theirs")
+    elsewhere = {"result": store.record(EVALUATED).result | {"weights": "w-elsewhere"}}
+    store.finish(store.record(EVALUATED).model_copy(update=elsewhere))
+    runs(store, "export", "--to", tmp_path / "export")
+    runs(theirs, "import", tmp_path / "export")
+    command = "reproduce", "tiny:table1", *CATALOG, "--store", theirs.root, "--set", "precision=float32"
+    assert "Set aside" in segrepro(*command, "--out", tmp_path / "flip", "--set", "test_flip=true").stderr
+    assert theirs.state(EVALUATED) == "pending"
+
+    assert EVALUATED in runs(theirs, "import", tmp_path / "export", "--json")["other_weights"]
+    trained = theirs.record(TRAINED)
+    segrepro(*command, "--out", tmp_path / "out")
+    assert theirs.record(TRAINED) == trained
+    digest = weights_digest(theirs.folder(TRAINED) / WEIGHTS)
+    scored = theirs.binding("demo", "tiny", "whole").evaluations[0]
+    assert theirs.record(scored).result["weights"] == f"w-{digest}"
 
 
 def test_import_replaces_no_work(store, tmp_path):

@@ -3,7 +3,7 @@
 import gzip
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from segrepro.errors import SegreproError
 from segrepro.files import PARTIAL_SUFFIX
+from segrepro.formatting import counted
 from segrepro.planning.jobs import Job
 from segrepro.progress import say
 from segrepro.store.exchange import SERVER_RESULTS
@@ -47,14 +48,37 @@ def reopen_if_unusable(job: Job, store: Store) -> None:
 
 def reopen(store: Store, keys: Iterable[str]) -> None:
     """Make jobs run again from their start, and with them the stored predictions of their weights."""
-    reopened = dict.fromkeys(keys)
+    keys = list(keys)
+    _set_aside(store, [*keys, *_predictions_from(store, keys)])
+
+
+def reopen_scores_of_lost_weights(store: Store, waiting: Iterable[Job]) -> bool:
+    """Reopen what was predicted with weights that must be trained again, and return whether there was any.
+
+    A key trains to other weights on another machine, so those scores would not be of the new weights.
+    """
+    trainings = [job.key for job in waiting if job.kind == "train" and store.state(job.key) != "done"]
+    if stale := _predictions_from(store, trainings) if trainings else []:
+        say(f"Set aside {counted(len(stale), 'result')} of weights that must be trained again.")
+        _set_aside(store, stale)
+    return bool(stale)
+
+
+def _predictions_from(store: Store, keys: Iterable[str]) -> list[str]:
+    """The finished jobs that proposed or scored with what these jobs left, each after those it needs."""
+    sources, found = set(keys), []
     scores = [record for record in store.records() if record.kind in ("propose", "evaluate")]
     for record in sorted(scores, key=lambda record: record.kind == "evaluate"):
         # A trunk gives the same features again, so other runs' scores on them stand.
         needs = (key for role, key in record.identity.get("upstream", {}).items() if role != "features")
-        if reopened.keys() & needs:
-            reopened[record.key] = None
-    for key in reversed(reopened):
+        if sources.intersection(needs):
+            sources.add(record.key)
+            found.append(record.key)
+    return found
+
+
+def _set_aside(store: Store, keys: Sequence[str]) -> None:
+    for key in reversed(keys):
         if (folder := store.folder(key)).exists():
             with job_locked(store, key, wait=True):
                 if store.state(key) == "done":

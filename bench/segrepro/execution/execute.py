@@ -6,7 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from segrepro.errors import SegreproError
-from segrepro.execution.damage import SET_ASIDE, reopen, reopen_if_unusable, set_aside_damaged_results
+from segrepro.execution.damage import (
+    SET_ASIDE,
+    reopen,
+    reopen_if_unusable,
+    reopen_scores_of_lost_weights,
+    set_aside_damaged_results,
+)
 from segrepro.execution.resources import Resources
 from segrepro.execution.run_job import DiskFullError, noticing_full_disk, run_job
 from segrepro.execution.schedule import Schedule
@@ -61,7 +67,10 @@ def prepared(jobs: dict[str, Job], store: Store, resources: Resources, fresh: bo
             preflight(waiting.values(), store, resources)
         if fresh:
             reopen(store, jobs)
-        elif reused := sum(store.state(key) == "done" for key in jobs):
+        # A score that is reopened may need other weights that are lost too.
+        while reopen_scores_of_lost_weights(store, waiting.values()):
+            waiting = pending(jobs, store, reopen_if_unusable)
+        if reused := sum(store.state(key) == "done" for key in jobs):
             say(f"Reused {reused} of {len(jobs)} jobs from {store.root}. --fresh would run them again.")
         yield not waiting
 

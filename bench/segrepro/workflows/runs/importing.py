@@ -9,6 +9,7 @@ from segrepro.files import replacing
 from segrepro.formatting import counted
 from segrepro.store.exchange import opened_export, shared_files
 from segrepro.store.locks import BusyError, job_locked, store_shared
+from segrepro.store.results import JobRecord
 from segrepro.store.run_result import RunResult
 from segrepro.store.runs import give_name, stored_runs, with_needs
 from segrepro.store.store import CHECKPOINT, TRAINED_HERE, WEIGHTS, Store
@@ -21,6 +22,8 @@ class Imported:
     already_here: list[str] = field(default_factory=list)
     in_progress: list[str] = field(default_factory=list)
     """Keys of jobs that are running here, or have a checkpoint here."""
+    other_weights: list[str] = field(default_factory=list)
+    """Keys of scores that were left out, since this store has its own training under their weights' key."""
     runs: list[str] = field(default_factory=list)
     kept_runs: list[str] = field(default_factory=list)
     """Names that go on referring to this store's own work."""
@@ -30,8 +33,10 @@ def import_runs(path: Path, store: Store) -> Imported:
     imported = Imported()
     with opened_export(path) as source, store_shared(store):
         store.create()
-        for record in source.records():
-            if record.kind != "propose":
+        for record in sorted(source.records(), key=lambda record: record.kind == "evaluate"):
+            if _scores_other_weights(source, store, record):
+                imported.other_weights.append(record.key)
+            elif record.kind != "propose":
                 _import_job(source, store, record.key, imported)
         for run in stored_runs(source):
             (imported.runs if _take_name(store, run) else imported.kept_runs).append(run.name)
@@ -47,6 +52,11 @@ def describe_import(imported: Imported, store: Store) -> str:
         lines.append(f"Already here, and left alone: {counted(len(imported.already_here), 'job')}.")
     if imported.in_progress:
         lines.append(f"In progress here, and left alone: {', '.join(imported.in_progress)}.")
+    if imported.other_weights:
+        lines.append(
+            f"Left out: {counted(len(imported.other_weights), 'score')} of runs that this store has trained "
+            "itself. To see them, import into another --store."
+        )
     if imported.kept_runs:
         lines.append(
             f"These keep their own results: {', '.join(imported.kept_runs)}. "
@@ -55,14 +65,27 @@ def describe_import(imported: Imported, store: Store) -> str:
     return "\n".join(lines)
 
 
+def _is_same_job(source: Store, store: Store, key: str) -> bool:
+    """Equal keys may have trained to other weights. This is true only of copies of one finished job."""
+    if not source.state(key) == store.state(key) == "done":
+        return False
+    mine, theirs = store.record(key), source.record(key)
+    return (mine.finished, mine.wall_seconds) == (theirs.finished, theirs.wall_seconds)
+
+
+def _scores_other_weights(source: Store, store: Store, record: JobRecord) -> bool:
+    weights = record.identity.get("upstream", {}).get("weights") if record.kind == "evaluate" else None
+    if weights not in record.needs or store.state(record.key) == "done":
+        return False
+    return store.folder(weights).exists() and not _is_same_job(source, store, weights)
+
+
 def _import_job(source: Store, store: Store, key: str, imported: Imported) -> None:
     folder, files = store.folder(key), shared_files(source, key)
     try:
         with job_locked(store, key):
             if store.state(key) == "done":
-                # Equal keys may have trained to other weights, so files join only the very same job.
-                mine, theirs = store.record(key), source.record(key)
-                same = (mine.finished, mine.wall_seconds) == (theirs.finished, theirs.wall_seconds)
+                same = _is_same_job(source, store, key)
                 files = [path for path in files if same and not (folder / path.name).exists()]
             elif (folder / CHECKPOINT).exists():
                 imported.in_progress.append(key)
