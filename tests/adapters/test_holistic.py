@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from catalog_models import CLASSES, build_model, random_batch, with_random_scorers
 from segrepro.adapters.support.resize import warp
 from segrepro.errors import InputError
+from segrepro.networks.plus import RandomProjection
 from segrepro.protocols import VOID, Batch, OracleSegmenter
 
 NAME = "holistic-fcn-plus"
@@ -69,6 +70,23 @@ def test_zoom_equals_resizing_the_images_first(name):
     torch.testing.assert_close(
         losses["pixel"], F.cross_entropy(scores, batch.labels.long(), ignore_index=VOID)
     )
+
+
+def test_a_projection_is_the_same_under_every_seed_and_keeps_the_angles_between_cells():
+    cells = torch.randn(1, 2048, 2, 4, generator=torch.Generator().manual_seed(0))
+    cells[:, :, 1] += cells[:, :, 0] * torch.arange(4)
+    projected = []
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        projected.append(RandomProjection(2048, 512)(cells))
+    assert torch.equal(*projected)
+    before, after = (F.cosine_similarity(each[:, :, 0], each[:, :, 1]) for each in (cells, projected[0]))
+    torch.testing.assert_close(after, before, atol=0.1, rtol=0)
+
+
+def test_a_projection_needs_a_frozen_trunk():
+    with pytest.raises(InputError, match="frozen_stages=5"):
+        build_model(NAME, projection=[4, 4, 4])
 
 
 def test_an_oracle_trains_on_each_images_own_classes():

@@ -18,8 +18,8 @@ def test_the_four_rows_share_one_trunk_size_and_schedule(data):
     catalog = Catalog()
     resolver = Resolver(catalog, catalog.paper("proxies"), "quick")
     rows = [resolver.named(f"{data}-{row}") for row in ("fcn", "holistic-fcn", "dilated", "holistic-dilated")]
-    shared = ("trunk", "zoom", "head_channels", "frozen_stages")
-    assert len({(run.recipe, *map(run.model.parameters.get, shared)) for run in rows}) == 1
+    shared = ("trunk", "head_channels", "frozen_stages")
+    assert len({(run.recipe, run.evaluation, *map(run.model.parameters.get, shared)) for run in rows}) == 1
 
 
 @pytest.mark.slow

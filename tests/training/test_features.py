@@ -70,6 +70,7 @@ class Project(namedtuple("Project", "data store trunk")):
         ("fcn-plus", {"frozen_stages": 2, "trunk": "test_convnext"}),
         ("holistic-fcn-plus", {"frozen_stages": 5, "trunk": "test_vit"}),
         ("holistic-dilatednet-plus", {"frozen_stages": 4}),
+        ("holistic-dilatednet-plus", {"frozen_stages": 5, "projection": [4, 6, 8]}),
         ("light-dcnn", {"frozen_stages": 5, "input_size": 45, "heads": 5, "batch_norm": "both"}),
         ("light-dcnn", {"frozen_stages": 4}),
         ("light-dcnn", {"frozen_stages": 2}),

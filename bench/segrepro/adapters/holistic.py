@@ -25,6 +25,9 @@ from segrepro.protocols import Batch, Prediction
 
 MOST_ZOOM = 4
 
+Projection = tuple[()] | tuple[PositiveInt, PositiveInt, PositiveInt]
+"""The channels kept of the maps at strides 8, 16 and 32. A dilated trunk's one map takes the last."""
+
 
 class Plus(TorchAdapter):
     """FCN+, or with `dilated` DilatedNet+."""
@@ -42,11 +45,20 @@ class Plus(TorchAdapter):
         head_norm: bool = False,
         frozen_stages: Annotated[int, Field(ge=0, le=STAGES)] = 0,
         zoom: Annotated[float, Field(gt=0, le=MOST_ZOOM)] = 1.0,
+        projection: Projection = (),
     ) -> None:
+        if projection and frozen_stages != STAGES:
+            raise InputError(f"projection needs a wholly frozen trunk. Set frozen_stages={STAGES}.")
         features = build_trunk(trunk, dilated=dilated, pretrained=pretrained, path=trunk_path)
         features.freeze(frozen_stages)
         super().__init__(*features.statistics)
-        self.network = PlusNetwork(features, classes, head_channels, head_norm=head_norm)
+        self.network = PlusNetwork(
+            features,
+            classes,
+            head_channels,
+            head_norm=head_norm,
+            projection=projection[-len(features.channels) :],
+        )
         self.zoom = zoom
         self.settings = {"trunk": features.name}
 
@@ -88,6 +100,7 @@ class Holistic(Plus):
         head_norm: bool = False,
         frozen_stages: int = 0,
         zoom: float = 1.0,
+        projection: Projection = (),
         patch_size: PositiveInt = 224,
         patch_weight: NonNegativeFloat | Literal["balanced"] = "balanced",
         filter_after_upsampling: bool = False,
@@ -103,6 +116,7 @@ class Holistic(Plus):
             head_norm=head_norm,
             frozen_stages=frozen_stages,
             zoom=zoom,
+            projection=projection,
         )
         self.classes = classes
         self.patch_size = patch_size
@@ -113,9 +127,7 @@ class Holistic(Plus):
         self.oracle = oracle
         if not oracle:
             # Built last, so that under one seed the other weights equal the baseline's.
-            self.patch_network = Classifier(
-                self.network.trunk.channels[-1], head_channels, classes, norm=head_norm
-            )
+            self.patch_network = Classifier(self.network.channels[-1], head_channels, classes, norm=head_norm)
 
     def predict(self, images: Tensor, features: list[Tensor] | None = None) -> Prediction:
         if self.oracle:
