@@ -1,6 +1,7 @@
 """The device that a job runs on, and the precision of its arithmetic."""
 
 import gc
+import os
 import platform
 import re
 import subprocess
@@ -8,7 +9,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -29,6 +30,8 @@ PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": t
 class Hardware:
     device: torch.device
     precision: str
+    fast_path: bool = field(default_factory=lambda: os.environ.get("SEGREPRO_FAST_PATH") != "0")
+    """Whether a CPU may use the kernels of `kernels.fast_path` in place of torch's."""
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Hardware":

@@ -9,8 +9,8 @@ from benchmarking import sized
 from catalog_models import build_model, random_batch
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.networks.holistic import patch_targets
-from segrepro.networks.layers import Convolution
 from segrepro.profiling.flops import count_flops
 
 NETWORKS = [
@@ -25,7 +25,7 @@ def test_forward_pass(timed, name):
     model = build_model(name, sized("paper", "demo"), 21)
     images = random_batch(name, (side, side), 1).images
     forward = model.propose if name == "opn" else model.predict
-    with evaluating(model, hardware), hardware.autocast():
+    with evaluating(model, hardware), forward_pass(hardware):
         flops = count_flops(lambda: forward(images)).total
         timed(f"{name}, forward pass", lambda: forward(images), note=f"one {side}² image", flops=flops)
 
@@ -38,18 +38,18 @@ def test_a_large_layer_on_one_small_image(versus, layer, inputs, outputs, kernel
     hardware = Hardware.choose("cpu")
     inputs = sized(inputs, inputs // 4)
     padding = dilation * (kernel // 2)
-    convolution = hardware.place(Convolution(inputs, outputs, kernel, padding=padding, dilation=dilation))
+    convolution = hardware.place(nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation))
     features = torch.randn(1, inputs, 8, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
 
-    def step(forward):
-        with hardware.autocast():
-            loss = forward(convolution, features).square().mean()
+    def step(context):
+        with context:
+            loss = convolution(features).square().mean()
         torch.autograd.grad(loss, (features, convolution.weight))
 
     versus(
         f"{layer}, 8×8 cells, forward and backward",
-        lambda: step(Convolution.forward),
-        {"nn.Conv2d, channels-last": lambda: step(nn.Conv2d.forward)},
+        lambda: step(forward_pass(hardware)),
+        {"nn.Conv2d, channels-last": lambda: step(hardware.autocast())},
         target=1,
         note=hardware.precision,
     )

@@ -19,6 +19,7 @@ from segrepro.evaluation.batches import Sample, stacked_features
 from segrepro.evaluation.tta import View, log_of, over_views
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.out_of_memory import advising
 from segrepro.progress import say
 from segrepro.protocols import OracleSegmenter, Prediction, RegionSegmenter, Segmenter
@@ -186,7 +187,7 @@ class Predictor:
         return View(images, [boxes for view in views for boxes in view.boxes or ()] or None)
 
     def _forward(self, view: View, present: Tensor | None, **cached: list[Tensor]) -> Prediction:
-        with self.hardware.autocast():
+        with forward_pass(self.hardware):
             if self.options.oracle:
                 prediction = self.model.predict_knowing(view.images, present, **cached)
             elif self.regions:

@@ -13,6 +13,7 @@ from segrepro.errors import InputError
 from segrepro.evaluation.batches import stacked_features
 from segrepro.files import replacing
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.metrics.recall import MIN_IOU, best_anchor_iou, box_iou, count_found
 from segrepro.networks import rpn
 from segrepro.progress import track
@@ -43,7 +44,7 @@ def propose_split(
         proposer.eval()
     proposals = []
     images = track(in_threads(split.image, range(len(split))), "Proposing", len(split))
-    with torch.no_grad(), hardware.autocast():
+    with torch.no_grad(), forward_pass(hardware):
         for image, image_id in zip(images, split.ids, strict=True):
             batch = torch.tensor(image, device=hardware.device)[None].permute(0, 3, 1, 2)
             maps = [features.read(features.positions[image_id])] if features else []

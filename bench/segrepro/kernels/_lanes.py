@@ -11,6 +11,7 @@ Nothing here checks bounds. numba notices edits only to a cached kernel's own fi
 import math
 import operator
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+Lanes = Any
 
 # Kernels allocate nothing, and compile sooner without numba's reference counting.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -87,6 +89,11 @@ def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(_INTEGERS, order))
 
 
+def _splat(builder: Any, number: Any) -> Any:
+    single = builder.insert_element(_constant(0), number, ir.IntType(32)(0))
+    return _shuffle(builder, single, single, [0] * LANES)
+
+
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
@@ -152,7 +159,7 @@ def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
 
 @intrinsic
 def transpose(typing: Any, source: Any, start: Any, step: Any, count: Any, target: Any, corner: Any) -> Any:
-    """Turn `count` runs of a flat array, `step` apart, into the columns of a square of a 2-D array.
+    """Turn `count` runs of an array, `step` values apart, into the columns of a square of a 2-D array.
 
     The last run fills any columns that are left.
     """
@@ -161,34 +168,39 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, count: Any, targe
         origin = _element(context, builder, signature.args, args)
         whole = args[2].type
         last = builder.sub(args[3], whole(1))
-        rows = []
-        for run in map(whole, range(LANES)):
-            run = builder.select(builder.icmp_signed("<", run, last), run, last)
-            rows.append(_read(builder, builder.gep(origin, [builder.mul(run, args[2])])))
-        # Each round of interleaving rotates the bits of (row, lane) by one place.
-        half = LANES // 2
-        orders = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, half)]
-        for _ in range(half.bit_length()):
-            rows = [
-                _shuffle(builder, rows[i], rows[i + half], order) for i in range(half) for order in orders
-            ]
-        origin = _element(context, builder, signature.args[4:], args[4:])
+        corner = _element(context, builder, signature.args[4:], args[4:])
         width = builder.extract_value(context.make_array(target)(context, builder, args[4]).shape, 1)
-        for i, row in enumerate(rows):
-            _write(builder, builder.gep(origin, [builder.mul(whole(i), width)]), row)
+        quad = ir.VectorType(ir.FloatType(), 4).as_pointer()
 
-    return types.void(source, types.intp, types.intp, types.intp, target, corner), emit
+        def shuffle(a: Any, b: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(ir.IntType(32), 8), order))
+
+        def four(run: int, offset: int) -> Any:
+            index = builder.select(builder.icmp_signed("<", whole(run), last), whole(run), last)
+            address = builder.gep(origin, [builder.add(builder.mul(index, args[2]), whole(offset))])
+            return builder.load(builder.bitcast(address, quad), align=1)
+
+        # Squares of 4×4, two side by side: shuffles within 128 bits are the only cheap ones on AVX2.
+        for column, row in product(range(0, LANES, 8), range(0, LANES, 4)):
+            runs = range(column, column + 4)
+            rows = [shuffle(four(run, row), four(run + 4, row), list(range(8))) for run in runs]
+            for _ in range(2):
+                rows = [
+                    shuffle(rows[i], rows[i + 2], [lane + side for lane in (0, 8, 1, 9, 4, 12, 5, 13)])
+                    for i in range(2)
+                    for side in (0, 2)
+                ]
+            for i, values in enumerate(rows):
+                offset = builder.add(builder.mul(whole(row + i), width), whole(column))
+                _write(builder, builder.gep(corner, [offset]), values)
+
+    return types.void(source, start, types.intp, types.intp, target, corner), emit
 
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
-
-    def emit(builder: Any, number: Any) -> Any:
-        single = builder.insert_element(_constant(0), number, ir.IntType(32)(0))
-        return _shuffle(builder, single, single, [0] * LANES)
-
-    return _instruction(_lanes(types.float32), emit)
+    return _instruction(_lanes(types.float32), _splat)
 
 
 @intrinsic

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from segrepro.errors import InputError
 from segrepro.networks import narrow_resnet, vgg
 from segrepro.networks.grids import cell_count
-from segrepro.networks.layers import Freezable, steer_convolutions
+from segrepro.networks.layers import Freezable
 from segrepro.networks.pretrained import (
     TIMM_REFUSALS,
     check_timm_name,
@@ -154,7 +154,6 @@ class _TimmTrunk(Trunk):
         self._resampled = picky or tuple(maps.reduction()) != self.strides
         self.name = ".".join(filter(None, (config["architecture"], config.get("tag"))))
         self.channels = maps.channels()
-        steer_convolutions(self.body)
         self.statistics = config["mean"], config["std"]
 
     def first_stages(self, count: int) -> list[nn.Module]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segrepro.networks.layers import Convolution, Freezable
+from segrepro.networks.layers import Freezable
 from segrepro.networks.pretrained import read_weights, refuse_weights_for_narrow, unfit, weights_file
 
 WEIGHTS = "vgg16.tv_in1k"
@@ -125,7 +125,7 @@ def start_near_identity(*parts: nn.Module) -> None:
         layer.weight.mul_(0.2)[outputs, outputs % layer.in_channels, middle, middle] += 1
 
 
-class _Convolution(Convolution):
+class _Convolution(nn.Conv2d):
     def reset_parameters(self) -> None:
         # Under torch's own initialisation, a signal fades away over fifteen layers.
         nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")

@@ -17,6 +17,7 @@ from segrepro.evaluation.batches import Sample, batches
 from segrepro.evaluation.predictor import Predictor
 from segrepro.evaluation.tta import View
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.profiling.timing import Iteration
 from segrepro.protocols import Proposer, Segmenter
 from segrepro.readers.split import Split
@@ -48,7 +49,7 @@ class Workloads:
         present = self._every_class(len(images))
 
         def iteration() -> Iterator[str]:
-            with self.hardware.autocast():
+            with forward_pass(self.hardware):
                 if has_stages(model):
                     for image in images.split(1):
                         yield from model.stages(image)

@@ -11,6 +11,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.protocols import Batch
 from segrepro.training.sampling import Sampler
 from segrepro.training.trainer import total_loss
@@ -39,7 +40,7 @@ def step_gflop(model: Any, batch: Batch, sampler: Sampler, hardware: Hardware) -
         features=batch.features and [maps[part] for maps in batch.features],
     )
     with flop_counter() as counter:
-        with hardware.autocast():
+        with forward_pass(hardware):
             loss = total_loss(twin, batch)
         loss.backward()
     pixels = fmean(

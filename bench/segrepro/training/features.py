@@ -18,6 +18,7 @@ from segrepro.catalog.definitions import FeatureView
 from segrepro.errors import InputError, SegreproError
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.out_of_memory import Halving, advising
 from segrepro.progress import say, track
 from segrepro.protocols import Cacheable
@@ -134,7 +135,7 @@ def _extract(model: Any, images: Sequence[Tensor], hardware: Hardware) -> list[n
     if not isinstance(model, Cacheable):
         raise InputError(f"{type(model).__name__} has no frozen_features(). Use --set cache_features=false.")
     task = "the features of one image of {1}×{0} pixels".format(*images[0].shape[-2:])
-    with evaluating(model, hardware), advising(hardware, task, SMALLER_VIEW), hardware.autocast():
+    with evaluating(model, hardware), advising(hardware, task, SMALLER_VIEW), forward_pass(hardware):
         maps = model.frozen_features(torch.cat(list(images)).to(hardware.device))
         maps = [
             each.permute(0, 2, 3, 1).to(torch.float16, memory_format=torch.contiguous_format) for each in maps

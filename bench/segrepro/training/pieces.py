@@ -9,6 +9,7 @@ from torch import Tensor
 
 from segrepro.evaluation.predictor import evaluating
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.protocols import VOID, Batch
 
 _ROUNDING = 1e-3
@@ -34,7 +35,7 @@ def adds_up(model: Any, objective: Callable[[Batch], Tensor], batch: Batch, hard
     It is not for a loss that couples the images, or that takes a mean of its own.
     """
     pair = _part(batch, slice(2))
-    with evaluating(model, hardware), hardware.autocast():
+    with evaluating(model, hardware), forward_pass(hardware):
         whole, each = objective(pair), torch.stack([objective(one) for one in pieces_of(pair, 1)])
     # Beside an image with no loss, as when it is all void, any loss would seem to add up.
     return bool(each.all() and (whole - each.sum()).abs() < _ROUNDING * whole.abs())

@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.kernels.forms import triton_works
 from segrepro.out_of_memory import Remedy, making_room
 from segrepro.progress import say
@@ -126,7 +127,7 @@ class Trainer:
             self._start_attempt(step, again=next(attempts) > 0)
             losses, named = [], []
             for piece in pieces_of(batch, self._piece_images) if self._piece_images else [batch]:
-                with self._hardware.autocast():
+                with forward_pass(self._hardware):
                     loss = objective(piece)
                 self._backward(loss)
                 losses.append(loss.detach())
@@ -145,7 +146,7 @@ class Trainer:
 
     def forward(self, batch: Batch, step: int, objective: Objective) -> Tensor:
         self._seed_step(step)
-        with self._hardware.autocast():
+        with forward_pass(self._hardware):
             return objective(batch)
 
     def update(self, loss: Tensor, step: int) -> None:
@@ -244,7 +245,7 @@ class Trainer:
                 norm.momentum = None
         self._seed_step(self._steps)
         for batch in batches:
-            with self._hardware.autocast():
+            with forward_pass(self._hardware):
                 self.model.losses(batch)
 
     def state(self) -> dict[str, Tensor]:

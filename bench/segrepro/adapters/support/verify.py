@@ -15,6 +15,7 @@ from segrepro.adapters.support.weights import load_weights, save_weights, stored
 from segrepro.catalog.libraries import first_line
 from segrepro.catalog.models import ModelSpec
 from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import fast_path
 from segrepro.protocols import (
     VOID,
     Batch,
@@ -80,7 +81,7 @@ def verify(model: Any, spec: ModelSpec, classes: int, hardware: Hardware) -> Ite
     for name, check in checks.items():
         torch.manual_seed(0)
         try:
-            with hardware.arithmetic():
+            with hardware.arithmetic(), fast_path(hardware):
                 check()
         except _Skip as reason:
             outcome = Check(name, "skipped", str(reason))
