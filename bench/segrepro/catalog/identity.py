@@ -11,7 +11,11 @@ from segrepro.catalog.models import ModelSpec
 from segrepro.errors import InputError
 from segrepro.files import digest, file_digest
 
-_LATER_DEFAULTS = [("segrepro.adapters.mirrored:LightDCNN", "frozen_stages", 0)]
+_LATER_DEFAULTS: list[tuple[str, str, object]] = [
+    ("segrepro.adapters.mirrored:LightDCNN", "frozen_stages", 0),
+    ("segrepro.adapters.holistic:Plus", "projection", []),
+    ("segrepro.adapters.holistic:Holistic", "projection", []),
+]
 """Parameters that were added after runs were stored. At these values they leave those runs' keys alone."""
 
 
