@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segrepro.networks.grids import fuse, pad_small, span_image
-from segrepro.networks.layers import Convolution, Scorer
+from segrepro.networks.layers import Scorer
 from segrepro.networks.trunks import Trunk
 
 
@@ -21,7 +21,7 @@ class Classifier(nn.Sequential):
     def __init__(self, in_channels: int, channels: int, classes: int, *, norm: bool) -> None:
         super().__init__()
         if channels:
-            self.append(Convolution(in_channels, channels, 3, padding=2, dilation=2))
+            self.append(nn.Conv2d(in_channels, channels, 3, padding=2, dilation=2))
             self.extend([*([nn.BatchNorm2d(channels)] if norm else []), nn.ReLU(inplace=True)])
         self.append(Scorer(channels or in_channels, classes))
 
