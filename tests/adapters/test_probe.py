@@ -8,8 +8,8 @@ from outside_models import photo
 from segrepro.adapters.probe import soft_iou_loss
 from segrepro.catalog.catalog import Catalog
 from segrepro.errors import InputError
+from segrepro.kernels.edges import follow_edges
 from segrepro.networks.backbone import FrozenBackbone
-from segrepro.networks.edges import follow_edges
 from segrepro.networks.probe import Projection
 from segrepro.protocols import VOID
 from segrepro.reporting.paper.layout import lay_out

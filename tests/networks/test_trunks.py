@@ -126,3 +126,19 @@ def test_freezing_fixes_the_first_stages_and_no_others(name, stages, first_train
     assert not any(changed[:boundary])
     trained = {key for key, weight in trunk.named_parameters() if weight.grad is not None}
     assert trained == set(list(before)[boundary:]) & dict(trunk.named_parameters()).keys()
+
+
+def test_a_trunk_that_is_built_again_draws_nothing_and_changes_no_later_weight(tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), file := tmp_path / "trunk.safetensors")
+
+    def built(seed):
+        torch.manual_seed(seed)
+        trunk = build_trunk("test_vit", dilated=False, pretrained=True, path=str(file))
+        return trunk.state_dict(), torch.rand(4)
+
+    first, other = built(0), built(1)
+    assert not torch.equal(first[1], other[1])
+    with torch.profiler.profile() as profiler:
+        again = built(0)
+    torch.testing.assert_close(again, first, rtol=0, atol=0)
+    assert sum(event.name == "aten::uniform_" for event in profiler.events()) == 1  # that of `rand`

@@ -69,12 +69,17 @@ class Plus(TorchAdapter):
         return self.network.frozen_maps(self._input(images))
 
     def predict(self, images: Tensor, features: list[Tensor] | None = None) -> Prediction:
-        scores, _ = self.network(self._input(images), features)
+        scores, _ = self._run(images, features)
         return Prediction({"main": scores})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        scores, _ = self.network(self._input(batch.images), batch.features)
+        scores, _ = self._run(batch.images, batch.features)
         return {"pixel": pixel_loss(scores, batch)}
+
+    def _run(self, images: Tensor, features: list[Tensor] | None) -> tuple[Tensor, Tensor]:
+        if features:  # The network then looks only at the size of its input.
+            return self.network(images[..., :1, :1].expand(-1, -1, *self._zoomed_size(images)), features)
+        return self.network(self._input(images))
 
     def _input(self, images: Tensor) -> Tensor:
         return self.normalise(images if self.zoom == 1 else warp(images, self._zoomed_size(images)))
@@ -141,7 +146,7 @@ class Holistic(Plus):
     def predict_knowing(
         self, images: Tensor, present: Tensor, features: list[Tensor] | None = None
     ) -> Prediction:
-        scores, _ = self.network(self._input(images), features)
+        scores, _ = self._run(images, features)
         return Prediction({"main": self._filtered(scores, certain_logits(present), images)})
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -158,7 +163,7 @@ class Holistic(Plus):
 
     def _both_branches(self, images: Tensor, features: list[Tensor] | None) -> tuple[Tensor, Tensor, Tensor]:
         """The filtered scores, the classification map and the label logits."""
-        scores, last_map = self.network(self._input(images), features)
+        scores, last_map = self._run(images, features)
         height, width = (cell_count(side, self.patch_stride) for side in self._zoomed_size(images))
         patches = self.patch_network(last_map)[..., :height, :width]
         label_logits = patches.amax((2, 3))

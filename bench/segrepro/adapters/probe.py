@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from segrepro.adapters.base import TorchAdapter, pixel_loss
 from segrepro.adapters.support.parameters import checked
 from segrepro.adapters.support.resize import warp, warp_labels
+from segrepro.kernels.edges import follow_edges
 from segrepro.networks.backbone import FrozenBackbone
-from segrepro.networks.edges import follow_edges
 from segrepro.networks.grids import cell_count
 from segrepro.networks.holistic import holistic_filter, patch_loss, patch_targets
 from segrepro.networks.probe import PatchNetwork, ProbeHead

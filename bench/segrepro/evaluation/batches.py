@@ -40,8 +40,11 @@ class Sample:
 
 def stacked_features(images: Sequence[Sequence[np.ndarray | Tensor]], device: torch.device) -> list[Tensor]:
     """Each image's cached (h, w, channels) maps as the batch's (N, channels, h, w) float32 maps."""
-    uploaded = ([upload(torch.as_tensor(each), device) for each in maps] for maps in images)
-    return [torch.stack(maps).float().permute(0, 3, 1, 2) for maps in zip(*uploaded, strict=True)]
+    stacked = [torch.empty(len(images), *each.shape, device=device) for each in images[0]]
+    for place, maps in enumerate(images):
+        for batch, each in zip(stacked, maps, strict=True):
+            batch[place] = upload(torch.as_tensor(each), device)
+    return [batch.permute(0, 3, 1, 2) for batch in stacked]
 
 
 def block_size(images: int) -> int:

@@ -183,7 +183,9 @@ class Predictor:
             image = torch.tensor(np.ascontiguousarray(sample.image)[None], device=device).permute(0, 3, 1, 2)
             boxes = [torch.tensor(sample.boxes, dtype=torch.float32, device=device)] if self.regions else None
             views.append(View(image, boxes).resized(self.options.warp or sample.size))
-        images = torch.cat([view.images for view in views]).contiguous(memory_format=torch.channels_last)
+        images = (
+            torch.cat([view.images.permute(0, 2, 3, 1) for view in views]).contiguous().permute(0, 3, 1, 2)
+        )
         return View(images, [boxes for view in views for boxes in view.boxes or ()] or None)
 
     def _forward(self, view: View, present: Tensor | None, **cached: list[Tensor]) -> Prediction:

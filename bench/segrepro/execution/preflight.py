@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+
 from segrepro.adapters import live
 from segrepro.adapters.support.build import build
 from segrepro.errors import InputError
@@ -86,6 +88,7 @@ def _latest_model() -> Callable[[Job], Any]:
     def built(job: Job) -> Any:
         if (key := (job.model.model_dump_json(), job.classes)) not in kept:
             kept.clear()
+            torch.manual_seed(job.seed)  # as the job will, whose own build is then quicker
             try:
                 kept[key] = build(job.model, job.classes, pretrained=True)
             except InputError as error:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from segrepro.evaluation.stored_masks import evaluate_stored_masks, is_stored_ma
 from segrepro.execution.logs import note
 from segrepro.files import digest, replacing, write_text
 from segrepro.hardware import Hardware
+from segrepro.networks.pretrained import Uninitialised
 from segrepro.out_of_memory import advising
 from segrepro.planning.jobs import Job
 from segrepro.planning.pixels import image_megapixels
@@ -239,7 +241,9 @@ class Work:
 
     def _trained(self) -> Any:
         key = self.job.upstream.get("weights")
-        self.model = build(self.job.model, self.job.classes, pretrained=key is None)
+        # On cached features, drawing a large trunk's random weights would be much of the job.
+        with Uninitialised() if key and "features" in self.job.upstream else nullcontext():
+            self.model = build(self.job.model, self.job.classes, pretrained=key is None)
         if key:
             load_weights(self.model, self._weights(key))
         return self.hardware.place(self.model)

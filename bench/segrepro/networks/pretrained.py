@@ -3,13 +3,15 @@
 timm takes seconds to import and the narrow networks do without it, so each function imports it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from segrepro.errors import InputError, unknown_name
 
@@ -19,8 +21,32 @@ TIMM_REFUSALS = (AssertionError, TypeError, RuntimeError, KeyError, AttributeErr
 _HUB_FILE = "model.safetensors"
 _complete_files: set[object] = set()
 """Those found to hold every layer of a model, so that the jobs of one process check each only once."""
+_random_state_after: dict[object, Tensor] = {}
+"""For a file and the generator's state before its model was built, the state afterwards."""
 
 
+class Uninitialised(TorchFunctionMode):
+    """Within this, new layers get zeros and not random weights, which take seconds for a large trunk.
+
+    It is for a network whose weights are about to be loaded.
+    """
+
+    _DRAWS = (Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
+    _TRUNCATION = (Tensor.erfinv_, Tensor.mul_, Tensor.add_, Tensor.clamp_)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in self._DRAWS or func in self._TRUNCATION:
+            weight = args[0] if args else kwargs["tensor"]
+            if isinstance(weight, nn.Parameter):
+                if func in self._DRAWS:
+                    weight.detach().zero_()
+                return weight
+        return func(*args, **kwargs or {})
+
+
+@cache
 def timm_names() -> list[str]:
     """Every architecture, bare and with each tag of its weights."""
     import timm
@@ -49,9 +75,14 @@ def timm_features(name: str, *, pretrained: bool, path: str = "", **options: Any
         return create()
     file = weights_file(name, path)
     status, random_state = file.stat(), torch.get_rng_state()
-    with _reading(file, name):
+    loaded = name, repr(options), file, status.st_mtime_ns, status.st_size
+    # The file replaces the random weights, but the layers built next depend on how many were drawn.
+    start = loaded, hash(random_state.numpy().tobytes())
+    known = loaded in _complete_files and start in _random_state_after
+    with _reading(file, name), Uninitialised() if known else nullcontext():
         model = create(pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False})
-    if (loaded := (name, repr(options), file, status.st_mtime_ns, status.st_size)) in _complete_files:
+    torch.set_rng_state(_random_state_after.setdefault(start, torch.get_rng_state()))
+    if loaded in _complete_files:
         return model
     # timm passes over a layer that the file lacks. It then equals its twin from the same random state.
     with torch.random.fork_rng(devices=[]):
@@ -64,9 +95,10 @@ def timm_features(name: str, *, pretrained: bool, path: str = "", **options: Any
     return model
 
 
+@cache
 def timm_outline(name: str, **options: Any) -> Any:
     """A feature extractor with no weights, which is quick to build and lists the model's maps."""
-    with torch.device("meta"):
+    with torch.device("meta"), Uninitialised():
         return timm_features(name, pretrained=False, out_indices=(-1,), **options)
 
 

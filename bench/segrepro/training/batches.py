@@ -168,16 +168,21 @@ class Batches:
         )
 
     def _photo(self, draw: Draw, window: Tensor) -> Tensor:
-        planes = window[None, :, :, : self._decoded.channels].permute(0, 3, 1, 2)
-        return warp(planes, draw.size)[0].permute(1, 2, 0)
+        channels = self._decoded.channels
+        # A CPU resizes four bytes a pixel as quickly as three, and in less time than it takes to drop one.
+        planes = window if window.is_cpu and window.shape[-1] <= 4 else window[..., :channels]
+        return warp(planes[None].permute(0, 3, 1, 2), draw.size)[0, :channels].permute(1, 2, 0)
 
     def _labels(self, draw: Draw, window: Tensor) -> Tensor:
+        def resized(planes: Tensor) -> Tensor:
+            return warp_labels(_integers(planes)[None], draw.size)[0].int()
+
         channels, label_bytes = self._decoded.channels, self._decoded.label_bytes
-        labels = _integers(window[..., channels : channels + label_bytes]) + VOID
+        labels = resized(window[..., channels : channels + label_bytes]) + VOID
         if draw.instance:
-            instances = _integers(window[..., channels + label_bytes :])
+            instances = resized(window[..., channels + label_bytes :])
             labels = labels.masked_fill((instances != draw.instance) & (labels != VOID), _BACKGROUND)
-        return warp_labels(labels[None], draw.size)[0]
+        return labels
 
     def _boxes(self, draw: Draw) -> Tensor:
         height, width = draw.size
@@ -191,5 +196,5 @@ class Batches:
 
 def _integers(planes: Tensor) -> Tensor:
     """Little-endian bytes along the last axis."""
-    low = planes[..., 0].int()
+    low = planes[..., 0]
     return low if planes.shape[-1] == 1 else low + 256 * planes[..., 1].int()
