@@ -23,7 +23,13 @@ from segrepro.progress import say
 
 Model = TypeVar("Model")
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+PRECISIONS = {
+    "float32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "int8": torch.float32,
+}
+"""The type of each precision's maps. `kernels.int8` says what is int8 under that name."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Hardware:
         hardware = cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision)
         if hardware.precision not in PRECISIONS:
             raise unknown_name("precision", precision, ["auto", *PRECISIONS])
+        if precision == "int8" and hardware.is_gpu:
+            raise InputError("precision=int8 is for a CPU. Use --device cpu, or leave the precision at auto.")
         if chosen.type == "cuda" and precision == "bfloat16" != (fastest := _fastest_precision(chosen)):
             raise InputError(
                 f"The {hardware.name} has no bfloat16 instructions, so that precision would be slower than "
@@ -73,7 +81,7 @@ class Hardware:
     @contextmanager
     def autocast(self) -> Iterator[None]:
         """Around a forward pass. A backward pass takes `arithmetic` alone."""
-        mixed = self.precision != "float32"
+        mixed = PRECISIONS[self.precision] != torch.float32
         dtype = PRECISIONS[self.precision] if mixed else None
         with self.arithmetic(), torch.autocast(self.device.type, dtype, enabled=mixed):
             yield
@@ -83,6 +91,11 @@ class Hardware:
 
         16-bit weights become float32, which loses nothing: the precision decides the arithmetic.
         """
+        if self.precision == "int8" and not _has_frozen_linear_layer(model):
+            raise InputError(
+                "precision=int8 is for the linear layers of a frozen trunk, such as a probe's transformer, "
+                "and this model has none. Leave the precision at auto."
+            )
         if isinstance(model, nn.Module):
             model.to(self.device)
             if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in model.parameters()):
@@ -139,6 +152,11 @@ class Hardware:
             finally:
                 with suppress(RuntimeError):  # a broken context has already raised the error to report
                     self.release_memory()
+
+
+def _has_frozen_linear_layer(model: object) -> bool:
+    layers = model.modules() if isinstance(model, nn.Module) else ()
+    return any(isinstance(layer, nn.Linear) and not layer.weight.requires_grad for layer in layers)
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -349,3 +349,13 @@ def test_rank_lists_each_backbone_with_the_score_that_evaluate_gives(project):
     refused = run(*arguments, "--set=lr=0.1", "resnet_50")
     assert refused.exit_code == 2 and 'Did you mean "resnet50"' in refused.stderr
     assert project.store.keys() == keys
+
+
+def test_int8_has_a_cache_of_its_own_and_is_recorded(project, tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
+    settings = {"trunk": "test_vit", "trunk_path": tmp_path / "vit.safetensors"}
+    runs = [project.train(**settings, precision=precision) for precision in ("float32", "int8")]
+    assert [each.precision for each in runs] == ["float32", "int8"]
+    folders = (project.store.folder(each.identity["upstream"]["features"]) for each in runs)
+    exact, rounded = (FeatureCache(folder).read(0)[-1].astype(np.float32) for folder in folders)
+    assert 0.001 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.05

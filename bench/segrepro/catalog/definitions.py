@@ -27,7 +27,7 @@ from segrepro.files import read_text
 from segrepro.protocols import MAX_CLASSES, Average, Modality
 
 Profile = Literal["demo", "quick", "fast", "paper"]
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 SplitName = Literal["train", "val", "test"]
 Size = tuple[PositiveInt, PositiveInt]
 """Height, width."""

@@ -22,7 +22,7 @@ _FOR_CURVES = ("target", "tensorboard")
 @click.option("--size", multiple=True, metavar="SIDE|HxW", help="Of the images. Repeatable.  [default: 224]")
 @click.option(
     "--precision",
-    type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
+    type=click.Choice(["auto", "float32", "bfloat16", "float16", "int8"]),
     multiple=True,
     help="Repeatable.  [default: auto]",
 )

@@ -9,14 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from segrepro.hardware import Hardware
 from segrepro.kernels._convolution_forms import READERS
+from segrepro.kernels.attention import attention
 from segrepro.kernels.convolution import winograd_convolution
+from segrepro.kernels.int8 import Int8
 
-FORMS: dict[Any, Callable[..., Any]] = {}
+FORMS: dict[Any, Callable[..., Any]] = {F.scaled_dot_product_attention: attention}
 """Quicker forms of other functions. Each takes its function's arguments, and may return None to decline."""
 
 
@@ -28,7 +31,8 @@ def fast_path(hardware: Hardware) -> AbstractContextManager[Any]:
 @contextmanager
 def forward_pass(hardware: Hardware) -> Iterator[None]:
     """Around a model's forward pass: the hardware's precision, and the fast path."""
-    with hardware.autocast(), fast_path(hardware):
+    int8 = Int8() if hardware.precision == "int8" and not _is_observed() else nullcontext()
+    with hardware.autocast(), fast_path(hardware), int8:
         yield
 
 

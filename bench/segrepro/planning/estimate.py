@@ -94,7 +94,11 @@ class Estimator:
         if self.on_gpu:
             return _APPLE_RATE if self._on_apple else _GPU_RATE
         cpuinfo = Path("/proc/cpuinfo")
-        bfloat16 = job.precision != "float32" and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+        bfloat16 = (
+            job.precision not in ("float32", "int8")
+            and cpuinfo.exists()
+            and "avx512_bf16" in cpuinfo.read_text()
+        )
         return _threads() ** _THREAD_POWER * (_BFLOAT16_CORE_RATE if bfloat16 else _FLOAT32_CORE_RATE)
 
     def _rate_here(self, record: JobRecord) -> float:

@@ -40,7 +40,7 @@ def _sizes(value: Any) -> Any:
 
 _ONE_OR_MORE = BeforeValidator(_listed)
 _BatchSize = Annotated[int, Field(ge=1, le=_MOST_IMAGES_IN_A_BATCH)]
-_Precision = Literal["auto", "float32", "bfloat16", "float16"]
+_Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 
 
 @dataclass(frozen=True)

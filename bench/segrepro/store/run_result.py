@@ -146,7 +146,10 @@ class RunResult:
     def deviations(self) -> tuple[str, ...]:
         """Its departures from the paper: the plan's, and any reduced precision that a job chose."""
         reduced = sorted({record.precision for record in self.jobs} - {"float32"})
-        chosen = [f"{name} arithmetic, on float32 weights" for name in reduced]
+        chosen = [
+            "int8 in the frozen linear layers" if name == "int8" else f"{name} arithmetic, on float32 weights"
+            for name in reduced
+        ]
         if any(record.result.get("padded_to") for record in self.jobs):
             chosen.append("training images padded with void to a few shapes, for compiling")
         return (*self.binding.deviations, *chosen)

@@ -29,9 +29,10 @@ def flop_counter() -> FlopCounterMode:
 def step_gflop(model: Any, batch: Batch, sampler: Sampler, hardware: Hardware) -> float:
     """Forward and backward, on a part of `batch`, scaled to a whole batch of the mean size.
 
-    It runs a copy of the model, as a step would move its running statistics.
+    It runs a copy of the model, as a step would move its running statistics. Frozen weights are shared.
     """
-    twin, part = deepcopy(model), slice(_COUNTED_IMAGES)
+    frozen = {id(weight): weight for weight in model.parameters() if not weight.requires_grad}
+    twin, part = deepcopy(model, frozen), slice(_COUNTED_IMAGES)
     batch = replace(
         batch,
         images=batch.images[part],

@@ -64,12 +64,13 @@ def cache_features(
         committed = time.monotonic()
         batches = _batches(images, _GPU_BATCH_PIXELS if hardware.is_gpu else _CPU_BATCH_PIXELS)
         halving, extract = Halving(), partial(_extract, model, hardware=hardware)
-        for maps in (maps for batch in batches for maps in halving.map(extract, batch)):
-            with interrupts_deferred():
-                cache.append(zip(split.ids[len(cache) :], zip(*maps, strict=True), strict=False))
-                if time.monotonic() - committed >= COMMIT_SECONDS:
-                    commit()
-                    committed = time.monotonic()
+        with evaluating(model, hardware):
+            for maps in (maps for batch in batches for maps in halving.map(extract, batch)):
+                with interrupts_deferred():
+                    cache.append(zip(split.ids[len(cache) :], zip(*maps, strict=True), strict=False))
+                    if time.monotonic() - committed >= COMMIT_SECONDS:
+                        commit()
+                        committed = time.monotonic()
     except KeyboardInterrupt:
         commit()
         raise
@@ -80,7 +81,8 @@ def cache_features(
 def cache_bytes(model: Any, split: Split, view: FeatureView, hardware: Hardware) -> int:
     """The size of the split's cache, from one image's features and a few images' sizes."""
     images = [_viewed(model, split, each, view) for each in evenly_spaced(len(split), _SAMPLED_IMAGES)]
-    first = sum(each.nbytes for each in _extract(model, images[:1], hardware))
+    with evaluating(model, hardware):
+        first = sum(each.nbytes for each in _extract(model, images[:1], hardware))
     return round(len(split) * first * float(np.mean([image.numel() for image in images])) / images[0].numel())
 
 
@@ -95,7 +97,8 @@ def cache_mismatch(
         return f"{cache.path} was computed by other weights than this trunk's"
     if cache.precision not in ("", hardware.precision):
         return f"{cache.path} was computed in {cache.precision}, and this job runs in {hardware.precision}"
-    fresh = [each[0] for each in _extract(model, [_viewed(model, split, 0, view)], hardware)]
+    with evaluating(model, hardware):
+        fresh = [each[0] for each in _extract(model, [_viewed(model, split, 0, view)], hardware)]
     for new, old in zip(fresh, cache.read(cache.positions[split.ids[0]]), strict=True):
         new, old = new.astype(np.float32), old.astype(np.float32)
         if new.shape != old.shape or np.linalg.norm(new - old) > _SAME_TRUNK_ERROR * np.linalg.norm(old):
@@ -131,18 +134,18 @@ def _batches(images: Iterator[Tensor], pixels: int) -> Iterator[list[Tensor]]:
 
 
 def _extract(model: Any, images: Sequence[Tensor], hardware: Hardware) -> list[np.ndarray]:
-    """The (N, h, w, channels) float16 maps of images of one size."""
+    """The (N, h, w, channels) float16 maps of images of one size, within `evaluating`."""
     if not isinstance(model, Cacheable):
         raise InputError(f"{type(model).__name__} has no frozen_features(). Use --set cache_features=false.")
     task = "the features of one image of {1}×{0} pixels".format(*images[0].shape[-2:])
-    with evaluating(model, hardware), advising(hardware, task, SMALLER_VIEW), forward_pass(hardware):
+    with advising(hardware, task, SMALLER_VIEW), forward_pass(hardware):
         maps = model.frozen_features(torch.cat(list(images)).to(hardware.device))
         maps = [
             each.permute(0, 2, 3, 1).to(torch.float16, memory_format=torch.contiguous_format) for each in maps
         ]
     if not maps:
         raise InputError("cache_features needs a frozen trunk. Set frozen_stages, or cache_features=false.")
-    if not all(each.isfinite().all() for each in maps):
+    if not all(each.sum(dtype=torch.float32).isfinite() for each in maps):
         raise SegreproError(
             "The trunk's features are NaN, or too large for float16. Use --set cache_features=false."
         )
