@@ -16,8 +16,7 @@ Row = dict[str, Any]
 NO_GPU = "Not measured on a GPU."
 
 _HEADER = ("Work", "Ours", "Against the first peer", "Against the others", "Target", "Met", "Of peak", "On")
-_FIRST_FILES = ("training", "evaluation", "oa_seg", "scoring", "crf", "upsampling")
-_WHOLE_JOBS = _FIRST_FILES[:5]
+_FIRST_FILES = ("oa_seg", "training", "evaluation", "probe", "scoring", "crf", "upsampling")
 
 
 def read_rows(path: Path) -> dict[str, Row]:
@@ -38,15 +37,21 @@ def render(rows: dict[str, Row]) -> str:
 
 
 def summary(rows: dict[str, Row]) -> str:
-    """Whole jobs against their fastest peers, which run at our precision, and every missed target."""
-    raced = {test: row for test, row in rows.items() if "peers" in row and _file(test) in _WHOLE_JOBS}
+    """The headline rows, and a GPU's, against their fastest peers; and every missed target."""
+    raced = {
+        test: row
+        for test, row in rows.items()
+        if "peers" in row and (row.get("headline") or row["device"] == "cuda")
+    }
     missed = {test: row for test, row in rows.items() if not row["passed"]}
 
     def against_the_fastest(test: str, row: Row) -> list[str]:
         peer = min(row["peers"], key=lambda peer: peer["ratio"]["median"])
-        return [_work(test, row), _duration(row["seconds"]), peer["name"], _ratio(peer["ratio"])]
+        target = f"{peer['target']:g}×" if peer["target"] else ""
+        return [_work(test, row), _duration(row["seconds"]), peer["name"], _ratio(peer["ratio"]), target]
 
-    parts = [_with_machines(("Work", "Ours", "Fastest peer", "Speed-up", "On"), raced, against_the_fastest)]
+    header = "Work", "Ours", "Fastest peer", "Speed-up", "Target", "On"
+    parts = [_with_machines(header, raced, against_the_fastest)]
     if missed:
         parts += ["Missed targets:", "\n".join(_miss(test, row) for test, row in missed.items())]
     return "\n\n".join(parts)

@@ -25,6 +25,7 @@ def race(work, ratio):
     arithmetic = {"flops": 4e10, "peak_flops_per_second": 1e11}
     return {
         "work": work,
+        "headline": work != "Minor",
         "seconds": spread(0.5),
         "peers": [peer | {"name": "slower", "ratio": spread(9)}, peer],
         **machine,
@@ -46,11 +47,12 @@ def test_a_second_run_replaces_its_own_rows_and_nothing_else(script, tmp_path):
         bench["publish"](bench["read_rows"](results), tmp_path)
         return page.read_text(encoding="utf-8").splitlines()
 
-    run(dict.fromkeys("abc", "passed"), a=race("A|1", 3), b=race("B", 3), c=race("C", 3))
+    run(dict.fromkeys("abcd", "passed"), a=race("A|1", 3), b=race("B", 3), c=race("C", 3), d=race("Minor", 3))
     lines = run({"a": "skipped", "b": "failed", "c": "failed"}, b=race("B", 1.5))
-    assert lines[4:6] == [
-        r"| A\|1 | 500 ms | a loop | 3.00× (2.70–3.60) | A |",
-        "| B | 500 ms | a loop | 1.50× (1.35–1.80) | A |",
+    assert lines[4:7] == [
+        r"| A\|1 | 500 ms | a loop | 3.00× (2.70–3.60) | 2× | A |",
+        "| B | 500 ms | a loop | 1.50× (1.35–1.80) | 2× | A |",
+        "",
     ]
     assert lines[-4].endswith("80% of 100 GFLOP/s; 40 GFLOP at the peak take 0.4 s, or 1.88×")
     assert (lines[0], lines[-3], lines[-1]) == ("before", "- c: failed", "after")

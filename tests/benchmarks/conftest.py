@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from benchmarking import SMALL, peak_mib, sized
+from segrepro.execution import provenance
 from segrepro.hardware import Hardware
 from segrepro.profiling.peak import matmul_peak
 
@@ -20,6 +21,7 @@ _outcomes = {}
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes minutes, so `make bench` leaves it out unless asked")
+    config.addinivalue_line("markers", "headline: a row of the table in docs/speed.md")
 
 
 def pytest_runtest_logreport(report):
@@ -47,17 +49,19 @@ def _spread(values):
 
 
 @pytest.fixture
-def record(benchmark):
+def record(benchmark, request):
     """`seconds` are the samples of one call, and `flops` that call's arithmetic."""
 
-    def keep(work, note="", device="cpu", seconds=(), flops=None, **facts):
-        hardware = Hardware.choose(device)
+    def keep(work, note="", device="cpu", seconds=(), flops=None, precision="auto", **facts):
+        hardware = Hardware.choose(device, precision)
         facts |= {
             "work": work,
             "note": note,
             "device": device,
             "hardware": hardware.name,
             "precision": hardware.precision,
+            "headline": bool(request.node.get_closest_marker("headline")),
+            "version": provenance.commit(),
         }
         if seconds:
             facts |= {"rounds": len(seconds), "seconds": _spread(seconds)}

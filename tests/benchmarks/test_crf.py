@@ -58,6 +58,7 @@ def test_agrees_with_pydensecrf_on_every_image(cases, benchmark, record):
     assert min(agreed) >= 0.995
 
 
+@pytest.mark.headline
 def test_speed_on_two_cores(cases, versus):
     some = cases[TIMED]
     assert (dense_crf(*some[0]).argmax(0) == pydensecrf(*some[0]).argmax(0)).mean() >= 0.995

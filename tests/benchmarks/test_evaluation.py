@@ -3,8 +3,8 @@
 The stock loop counts with mmsegmentation's IoUMetric if that is installed, and otherwise with torchmetrics.
 """
 
-import copy
 import importlib.util
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +13,8 @@ from PIL import Image
 from torch.nn import functional as F
 from torchmetrics.classification import MulticlassJaccardIndex
 
-from benchmarking import DEVICES, peer_autocast, scene, scenes, sized, write_pairs
+from benchmarking import on, on_cpu_and_gpu, peer_autocast, scene, scenes, sized, write_pairs
+from peers import has_onnx_runtime, in_onnx_runtime, in_stock_layers
 from segrepro.adapters.support.build import build
 from segrepro.catalog.catalog import Catalog
 from segrepro.catalog.definitions import EvaluationOptions
@@ -53,7 +54,11 @@ def briefly_trained(hardware):
     return model.eval()
 
 
-def stock_miou(model, root, hardware):
+def scores_of(model, images):
+    return next(iter(model.predict(images).scores.values()))
+
+
+def stock_miou(network, root, hardware):
     def labelled():
         for path in sorted(root.glob("images/val/*.jpg")):
             files = path, root / f"masks/val/{path.stem}.png"
@@ -61,7 +66,8 @@ def stock_miou(model, root, hardware):
                 torch.tensor(np.array(Image.open(file)), device=hardware.device) for file in files
             )
             with torch.inference_mode(), peer_autocast(hardware):
-                scores = next(iter(model.predict(image.permute(2, 0, 1)[None]).scores.values()))
+                # The resize and the argmax are several times slower with the classes outermost.
+                scores = network(image.permute(2, 0, 1)[None]).contiguous(memory_format=torch.channels_last)
                 yield F.interpolate(scores, truth.shape, mode="bilinear").argmax(1)[0], truth
 
     if not HAS_MMSEG:
@@ -75,32 +81,39 @@ def stock_miou(model, root, hardware):
     return 100 * np.nanmean(IoUMetric.total_area_to_metrics(*map(sum, zip(*areas, strict=True)))["IoU"])
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_files_to_metrics(versus, tmp_path, device):
-    tuned, exact = Hardware.choose(device), Hardware.choose(device, "float32")
-    images, size = sized({"cpu": 12, "cuda": 256}[device], 2), sized((512, 683), (128, 171))
-    root, model = write_pairs(tmp_path, scenes(images, size), CLASSES), briefly_trained(tuned)
-    stock = copy.deepcopy(model)
-    blank = torch.zeros(1, 3, *size, dtype=torch.uint8, device=device)
+@on_cpu_and_gpu
+def test_files_to_metrics(versus, tmp_path, hardware):
+    images, size = sized(256 if hardware.is_gpu else 12, 2), sized((512, 683), (128, 171))
+    root, model = write_pairs(tmp_path, scenes(images, size), CLASSES), briefly_trained(hardware)
+    stock, blank = in_stock_layers(model), torch.zeros(1, 3, *size, dtype=torch.uint8, device=hardware.device)
+    networks = {"a channels-last network": partial(scores_of, stock)}
+    if has_onnx_runtime(hardware):
+        graph = in_onnx_runtime(stock, scores_of, blank)
+        networks["ONNX Runtime"] = lambda image: graph(image)[0]
 
     def ours():
-        return result(evaluate_split(model, opened(root).split("val"), EvaluationOptions(), tuned)).miou
+        return result(evaluate_split(model, opened(root).split("val"), EvaluationOptions(), hardware)).miou
 
-    assert ours() == pytest.approx(stock_miou(stock, root, exact), abs=0.1)
-    peer = f"stock resize and argmax with {'IoUMetric' if HAS_MMSEG else 'torchmetrics'}"
+    float32 = Hardware.choose(hardware.device, "float32")
+    assert ours() == pytest.approx(stock_miou([*networks.values()][-1], root, float32), abs=0.1)
+    counter = "IoUMetric" if HAS_MMSEG else "torchmetrics"
+    peers = {
+        f"{name}, stock resize and {counter}": partial(stock_miou, network, root, hardware)
+        for name, network in networks.items()
+    }
+    targets = (1, 4) if hardware.is_gpu else ({"float32": 2, "bfloat16": 3}[hardware.precision],) * len(peers)
+    if hardware.is_gpu:
+        peers["the same in float32"] = partial(stock_miou, partial(scores_of, stock), root, float32)
     versus(
         "evaluate, files to metrics, 150 classes",
         ours,
-        {
-            f"{peer}, float32": lambda: stock_miou(stock, root, exact),
-            f"{peer}, mixed precision": lambda: stock_miou(stock, root, tuned),
-        },
-        target=({"cpu": 2.5, "cuda": 4}[device] if tuned.precision != "float32" else 1, 1),
+        peers,
+        target=targets,
         rounds=3,
         note=f"FCN+ on ResNet-18, briefly trained; {images} generated {size[1]}×{size[0]} scenes",
         warmups=0,
-        device=device,
         flops=images * count_flops(lambda: stock.predict(blank)).total,
+        **on(hardware),
     )
 
 

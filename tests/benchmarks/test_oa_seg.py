@@ -1,44 +1,83 @@
-"""OA-Seg's inference at full width, beside a loop over the crops.
+"""OA-Seg's and Light-DCNN's inference at full width, beside stock layers and ONNX Runtime.
 
 Weights are random: all but a few percent of the time is convolution, whose cost they do not change.
 """
 
-import copy
-
 import pytest
 import torch
 
-from benchmarking import DEVICES, sized
-from oaseg_models import model, photos, plain_oa_seg
-from segrepro.hardware import Hardware
+from benchmarking import ON_CPU, on, on_cpu_and_gpu, peer_autocast, sized
+from oaseg_models import model, photos, plain_oa_seg, plain_scores
+from peers import has_onnx_runtime, in_onnx_runtime, in_stock_layers
+from segrepro.evaluation.predictor import evaluating
 from segrepro.kernels.argmax import upsample_argmax
+from segrepro.kernels.fast_path import forward_pass
 from segrepro.profiling.flops import count_flops
 
-SIZE = sized((375, 500), (72, 96))
+SIZE, PROFILE = sized((375, 500), (72, 96)), sized("paper", "demo")
+TARGETS = {"float32": 2, "bfloat16": 1.5}
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_inference(versus, device):
-    hardware = Hardware.choose(device)
-    stock = model("oa-seg", sized("paper", "demo"), classes=21).eval().to(device)
-    tuned = hardware.place(copy.deepcopy(stock))
-    image = photos(1, *SIZE).to(device)
+def oa_seg_in_onnx_runtime(oa_seg, image):
+    """The same loop, with the proposer's trunk and the segmenter as ONNX graphs."""
+    oa_seg, side = in_stock_layers(oa_seg), oa_seg.segmenter.input_size
+    opn, scale = oa_seg.proposer.network, oa_seg.proposer.shorter_side / min(SIZE)
+    large = torch.zeros(1, 3, *(round(scale * each) for each in SIZE))
+    trunk = in_onnx_runtime(opn, lambda opn, pixels: opn._features(pixels, None), large)
+    segmenter = in_onnx_runtime(oa_seg.segmenter.network, plain_scores, torch.zeros(1, 3, side, side))
+    opn._features = lambda pixels, _: trunk(pixels)[0]
+    return lambda: plain_oa_seg(oa_seg, image, scores=lambda _, crop: segmenter(crop)[0]).max(dim=0).indices
+
+
+@on_cpu_and_gpu
+def test_oa_seg(versus, hardware):
+    oa_seg = hardware.place(model("oa-seg", PROFILE, classes=21).eval())
+    stock, image = in_stock_layers(oa_seg), photos(1, *SIZE).to(hardware.device)
 
     def ours():
-        with hardware.autocast():
-            return upsample_argmax(tuned.predict(image).scores["merged"], SIZE)
+        with evaluating(oa_seg, hardware), forward_pass(hardware):
+            return upsample_argmax(oa_seg.predict(image).scores["merged"], SIZE)
 
     def loop():
-        return plain_oa_seg(stock, image).argmax(dim=0)
+        with peer_autocast(hardware):
+            return plain_oa_seg(stock, image, torch.channels_last).max(dim=0).indices
 
-    def mixed_loop():
-        with hardware.autocast():
-            return plain_oa_seg(tuned, image, torch.channels_last).argmax(dim=0)
-
-    peers = {"a float32 loop over the crops": loop, "the loop, mixed precision": mixed_loop}
-    target = {"cpu": 2, "cuda": 5}[device] if hardware.precision != "float32" else 1
-    note = f"one 500×375 image, 20 proposals, 21 classes, {hardware.precision}"
+    peers = {"a channels-last loop": loop}
+    if has_onnx_runtime(hardware):
+        peers["ONNX Runtime"] = oa_seg_in_onnx_runtime(oa_seg, image)
+    if hardware.is_gpu:
+        peers["the loop in float32"] = lambda: plain_oa_seg(stock, image).max(dim=0).indices
+    targets = (1, 5) if hardware.is_gpu else (TARGETS[hardware.precision],) * len(peers)
+    note = "one 500×375 image, 20 proposals, 21 classes"
     with torch.inference_mode():
-        flops = count_flops(ours).total
-        # On a CPU a round takes so long that the median must do without a warm-up of the peers.
-        versus("OA-Seg inference", ours, peers, (target, 1), 3, note, device=device, flops=flops)
+        facts = on(hardware) | {"flops": count_flops(ours).total}
+        # On a CPU a round takes so long that the median must do without a warm-up.
+        versus("OA-Seg inference", ours, peers, targets, 3, note, warmups=int(hardware.is_gpu), **facts)
+
+
+@pytest.mark.parametrize("hardware", ON_CPU)
+def test_light_dcnn(versus, hardware):
+    light = hardware.place(model("light-dcnn", PROFILE, classes=21).eval())
+    stock, images = in_stock_layers(light), photos(4, light.input_size, light.input_size)
+
+    def ours():
+        with forward_pass(hardware):
+            return next(iter(light.predict(images).scores.values()))
+
+    def loop():
+        with peer_autocast(hardware):
+            return torch.cat([plain_scores(stock.network, stock.normalise(each)) for each in images.split(1)])
+
+    peers = {"a channels-last loop": loop}
+    if has_onnx_runtime(hardware):
+        graph = in_onnx_runtime(stock.network, plain_scores, stock.normalise(images[:1]))
+        peers["ONNX Runtime"] = lambda: torch.cat(
+            [graph(stock.normalise(each))[0] for each in images.split(1)]
+        )
+    with evaluating(light, hardware):
+        own = ours()
+        for peer in peers.values():  # Rounding moves a few pooling indices, and with them a few scores.
+            assert (peer() - own).norm() < (0.02 if hardware.precision == "float32" else 0.5) * own.norm()
+        targets, note = (TARGETS[hardware.precision],) * len(peers), f"four {light.input_size}² images"
+        facts = on(hardware) | {"flops": count_flops(ours).total}
+        versus("Light-DCNN inference", ours, peers, targets, 3, note, warmups=0, **facts)

@@ -12,8 +12,26 @@ from torch import nn
 from torch.nn import functional as F
 
 import segrepro
-from benchmarking import SMALL, command, real_split, resident_mib, scene, scenes, sized, write_pairs
+from benchmarking import (
+    ON_CPU,
+    SMALL,
+    command,
+    on,
+    peer_autocast,
+    real_split,
+    resident_mib,
+    scene,
+    scenes,
+    sized,
+    write_pairs,
+)
+from catalog_models import build_model
+from peers import has_onnx_runtime, in_onnx_runtime
 from segrepro.catalog.definitions import Recipe
+from segrepro.evaluation.predictor import evaluating
+from segrepro.hardware import Hardware
+from segrepro.kernels.fast_path import forward_pass
+from segrepro.profiling.flops import count_flops
 from segrepro.training.sampling import hold_out
 from training_race import process
 from user_folders import save
@@ -22,6 +40,53 @@ TRUNK, SIDE = sized(("vit_small_patch14_dinov2.lvd142m", 224), ("test_vit", 32))
 IMAGES, EPOCHS, CLASSES = sized(100, 10), sized(10, 1), 33
 ADE20K_IMAGES = sized(20_210, 40)
 LIMIT_MIB = 8e9 / 2**20
+
+
+INT8 = pytest.param(Hardware.choose("cpu", "int8"), id="int8", marks=pytest.mark.headline)
+
+
+@pytest.mark.parametrize("hardware", [*ON_CPU, INT8])
+def test_the_trunks_pass(versus, hardware):
+    """int8 is set against the peers in float32, and has a target only where the processor has VNNI."""
+    side, is_int8 = sized(336, 32), hardware.precision == "int8"
+    probe = build_model("probe", "paper", CLASSES, not SMALL, trunk=TRUNK, input_size=side)
+    trunk = timm.create_model(TRUNK, pretrained=not SMALL, img_size=side).eval()
+    real = real_split("sift-flow", "train")
+    photos = (
+        [real.image(index) for index in range(4)] if real else [each for each, _ in scenes(4, (256, 256))]
+    )
+    images = torch.tensor(np.stack([Image.fromarray(each).resize((side, side)) for each in photos]))
+    batches = images.permute(0, 3, 1, 2).split(2)
+    usual = Hardware.choose("cpu", "float32") if is_int8 else hardware
+
+    def blocks(trunk, pixels):
+        return trunk.forward_intermediates(pixels, probe.trunk._blocks, norm=True, intermediates_only=True)
+
+    def own():
+        with forward_pass(hardware):
+            return [probe.frozen_features(batch) for batch in batches]
+
+    def in_timm():
+        with peer_autocast(usual):
+            return [blocks(trunk, probe.normalise(batch)) for batch in batches]
+
+    peers = {"timm": in_timm}
+    if has_onnx_runtime(usual):
+        graph = in_onnx_runtime(trunk, blocks, probe.normalise(batches[0]))
+        peers["ONNX Runtime"] = lambda: [graph(probe.normalise(batch)) for batch in batches]
+    target = 1 if not is_int8 else 2 if torch.cpu._is_vnni_supported() else None
+    with evaluating(probe, hardware):
+        last = own()[-1][-1]
+        for peer in peers.values():
+            assert (
+                SMALL
+                or (peer()[-1][-1] - last).norm()
+                < (1e-3 if hardware.precision == "float32" else 0.2) * last.norm()
+            )
+        named = {name + " in float32" * is_int8: peer for name, peer in peers.items()}
+        facts = on(hardware) | {"flops": count_flops(own).total}
+        work, note = "A frozen DINOv2-S's pass" + ", int8" * is_int8, f"four {side}² images"
+        versus(work, own, named, (target,) * len(peers), 7, note, warmups=0, **facts)
 
 
 def write_race(root):

@@ -94,6 +94,7 @@ def score(sides):
     return json.loads(python("-m", "segrepro", "score", *sides, "--classes", "21", "--json"))["miou"]
 
 
+@pytest.mark.headline
 def test_five_thousand_pairs(versus, tmp_path):
     sides, note = folders(tmp_path, sized(5000, 20))
     miou = score(sides)

@@ -20,17 +20,35 @@ from torch.nn import functional as F
 from segrepro.catalog.catalog import Catalog
 from segrepro.cli.main import main
 from segrepro.errors import SegreproError
-from segrepro.hardware import PRECISIONS
+from segrepro.hardware import PRECISIONS, Hardware
 from segrepro.readers.dataset import open_dataset
 from user_folders import save, write
 
 SMALL = os.environ.get("SEGREPRO_BENCH_SMALL") == "1"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+ON_CPU = [
+    pytest.param(Hardware.choose("cpu", precision), id=precision, marks=pytest.mark.headline)
+    for precision in dict.fromkeys(["float32", Hardware.choose("cpu").precision])
+]
+"""float32, and bfloat16 where the processor has it: the two columns of docs/speed.md."""
 COLOURS = np.random.default_rng(0).integers(30, 226, (150, 3), np.uint8)
 
 
 def sized(usual, small):
     return small if SMALL else usual
+
+
+def on_cpu_and_gpu(test):
+    """Give a test each `hardware` of ON_CPU, and then the GPU at its fastest precision."""
+    gpu = pytest.param(
+        torch.cuda.is_available() and Hardware.choose("cuda"), id="cuda", marks=pytest.mark.cuda
+    )
+    return pytest.mark.parametrize("hardware", [*ON_CPU, gpu])(test)
+
+
+def on(hardware):
+    """The keywords that tell `versus` where a row was measured."""
+    return {"device": hardware.device.type, "precision": hardware.precision}
 
 
 def peer_autocast(hardware):

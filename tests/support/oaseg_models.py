@@ -66,7 +66,7 @@ def plain_scores(network, features):
     return F.conv2d(features, head.weight, head.bias)
 
 
-def plain_oa_seg(oa_seg, image, layout=torch.contiguous_format):
+def plain_oa_seg(oa_seg, image, layout=torch.contiguous_format, scores=plain_scores):
     """(C, H, W) mean probabilities of one (1, 3, H, W) image: propose, then segment one crop at a time."""
     opn, segmenter = oa_seg.proposer, oa_seg.segmenter
     height, width = image.shape[-2:]
@@ -84,7 +84,7 @@ def plain_oa_seg(oa_seg, image, layout=torch.contiguous_format):
     total, coverage = None, torch.zeros(height, width, device=image.device)
     for x0, y0, x1, y1 in [*boxes, (0, 0, width, height)]:
         crop = prepared(segmenter, image[..., y0:y1, x0:x1], (segmenter.input_size,) * 2)
-        probabilities = plain_scores(segmenter.network, crop).float().softmax(dim=1)
+        probabilities = scores(segmenter.network, crop).float().softmax(dim=1)
         if total is None:
             total = coverage.new_zeros(probabilities.shape[1], height, width)
         total[:, y0:y1, x0:x1] += F.interpolate(probabilities, (y1 - y0, x1 - x0), mode="bilinear")[0]

@@ -1,4 +1,4 @@
-"""Three ways from image files to updated weights: ours, a stock PyTorch loop, and mmsegmentation's.
+"""Four ways from image files to updated weights: ours, a stock loop, the same compiled, and mmsegmentation's.
 
 Each runs in a process of its own, so that none gains from another's caches or allocator settings.
 """
@@ -19,16 +19,17 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarking import peer_autocast
 from catalog_models import build_model
+from peers import in_stock_layers
 from segrepro.adapters.base import IMAGENET_MEAN, IMAGENET_STD
 from segrepro.catalog.definitions import Recipe
 from segrepro.hardware import Hardware
 from segrepro.networks.holistic import holistic_filter, patch_loss, patch_targets
-from segrepro.networks.layers import Convolution, Scorer
+from segrepro.networks.layers import Scorer
 from segrepro.protocols import VOID
+from segrepro.training.arithmetic import flop_counter
 from segrepro.training.batches import Batches
 from segrepro.training.decoded import Decoded
 from segrepro.training.sampling import Sampler
@@ -47,12 +48,13 @@ _side = None
 class Race:
     root: Path
     model: str
-    trunk: str
+    settings: dict
     classes: int
     recipe: Recipe
     device: str
     repeats: int
     """A round is one step at each of the recipe's scales, this many times over."""
+    precision: str = "auto"
 
     @property
     def loaders(self):
@@ -60,7 +62,7 @@ class Race:
         return 0 if self.device == "cpu" else 8
 
     def network(self):
-        model = build_model(self.model, "paper", self.classes, trunk=self.trunk)
+        model = build_model(self.model, "paper", self.classes, **self.settings)
         for layer in model.modules():
             if isinstance(layer, Scorer):
                 nn.init.normal_(layer.weight, std=0.05)  # At zero, no gradient would reach the trunk.
@@ -114,7 +116,8 @@ class Side:
 class Ours(Side):
     def __init__(self, race):
         super().__init__(race)
-        hardware, self.model, self.numbers = Hardware.choose(race.device), race.network(), count()
+        hardware = Hardware.choose(race.device, race.precision)
+        self.model, self.numbers = race.network(), count()
         self.trainer = Trainer(self.model, race.recipe, hardware, LONG_RUN)
         self.stream = Batches(self.decoded, self.sampler, hardware.device, boxes=False).stream(
             cycle(self.steps)
@@ -132,17 +135,19 @@ class Ours(Side):
 
     def first_steps(self):
         """Their losses, and the FLOPs of a round."""
-        with FlopCounterMode(display=False) as counter:
-            losses = [self.step().item() for _ in self.steps]
+        losses = [self.step().item() for _ in self.steps]
+        with flop_counter() as counter:  # Under it the fast path steps aside, so these steps warm nothing up.
+            for _ in self.steps:
+                self.step()
         return losses, counter.get_total_flops() * self.race.repeats
 
 
 class Peer(Side):
-    """As it ships, or `tuned`: mixed precision, channels last and a fused optimiser."""
+    """As it ships, or `tuned`: our precision, channels last and a fused optimiser."""
 
     def __init__(self, race, tuned):
         super().__init__(race)
-        self.hardware = Hardware.choose(race.device, "auto" if tuned else "float32")
+        self.hardware = Hardware.choose(race.device, race.precision if tuned else "float32")
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         self.tuned = tuned
         torch.backends.cudnn.benchmark = True
@@ -195,33 +200,45 @@ class _Files:
 
 
 class Stock(Peer):
-    """Holistic FCN+ of plain convolutions. It borrows our filter and patch targets, which only helps it."""
+    """Our network in stock layers. It borrows our filter and patch targets, which only helps it."""
 
     def __init__(self, race, tuned):
         super().__init__(race, tuned)
-        model = race.network()
-        for layer in model.modules():
-            if isinstance(layer, Convolution | Scorer):
-                layer.__class__ = nn.Conv2d
         draws = [draw for step in self.steps for draw in self.sampler.draws(step)]
-        self.prepare(model, _Files(race.root, self.sampler.crop), draws)
-        model.network.trunk.train(not race.recipe.freeze_norm)
+        self.prepare(in_stock_layers(race.network()), _Files(race.root, self.sampler.crop), draws)
+        for trunk in self.model.trunks():
+            trunk.train(not race.recipe.freeze_norm)
         weights = self.sampler.class_weights()
         self.weights = None if weights is None else torch.from_numpy(weights).to(race.device)
 
     def loss(self, batch):
-        model = self.model
         images, labels = (part.to(self.race.device, non_blocking=True) for part in batch)
+        return self.objective(images, labels.long().masked_fill(labels == 255, VOID))
+
+    def objective(self, images, labels):
+        def pixel_loss(scores):
+            scores = F.interpolate(scores, labels.shape[1:], mode="bilinear")
+            return F.cross_entropy(scores, labels, self.weights, ignore_index=VOID)
+
+        model = self.model
         images = ((images - model.pixel_mean) / model.pixel_std).contiguous(memory_format=self.layout)
-        scores, features = model.network(images)
-        patches = model.patch_network(features)
-        scores = F.interpolate(
-            holistic_filter(scores, patches.amax((2, 3))), labels.shape[1:], mode="bilinear"
-        )
-        labels = labels.long().masked_fill(labels == 255, VOID)
+        outputs = model.network(images)
+        if isinstance(outputs, dict):  # Light-DCNN's heads
+            return sum(map(pixel_loss, outputs.values()))
+        if not hasattr(model, "patch_network"):
+            return pixel_loss(outputs[0] if isinstance(outputs, tuple) else outputs)
+        patches = model.patch_network(outputs[1])
         targets = patch_targets(labels, model.classes, model.patch_stride, model.patch_size)
-        pixel_loss = F.cross_entropy(scores, labels, self.weights, ignore_index=VOID)
-        return pixel_loss + model.patch_weight * patch_loss(patches, targets)
+        filtered = holistic_filter(outputs[0], patches.amax((2, 3)))
+        return pixel_loss(filtered) + model.patch_weight * patch_loss(patches, targets)
+
+
+class Compiled(Stock):
+    """The network and its loss as one graph of torch.compile."""
+
+    def __init__(self, race, tuned):
+        super().__init__(race, tuned)
+        self.objective = torch.compile(self.objective, dynamic=False)
 
 
 class MMSegmentation(Peer):
@@ -235,29 +252,25 @@ class MMSegmentation(Peer):
         from mmseg.utils import register_all_modules
 
         register_all_modules()
-        crop, norm = self.sampler.crop, {"type": "BN"}
+        crop, depth = self.sampler.crop, int(race.settings["trunk"].removeprefix("resnet"))
         statistics = {"mean": [255 * v for v in IMAGENET_MEAN], "std": [255 * v for v in IMAGENET_STD]}
+        width, norm = 2048 if depth >= 50 else 512, {"type": "BN"}
+        backbone = {"type": "ResNet", "depth": depth, "norm_cfg": norm}
+        head = {"type": "FCNHead", "in_channels": width, "in_index": 3, "num_classes": race.classes}
+        head |= {"num_convs": 1, "concat_input": False}
+        if race.model == "torchvision-fcn":
+            head |= {"channels": width // 4, "norm_cfg": norm}
+        else:
+            head |= {"channels": 512, "dilation": 2, "dropout_ratio": 0}
+        if race.model == "fcn-plus":
+            head["type"] = _register_summed_heads(MODELS)
+        else:
+            backbone |= {"dilations": (1, 1, 2, 4), "strides": (1, 2, 1, 1), "contract_dilation": True}
         model = {
             "type": "EncoderDecoder",
             "data_preprocessor": dict(type="SegDataPreProcessor", size=crop, bgr_to_rgb=True, **statistics),
-            "backbone": {
-                "type": "ResNet",
-                "depth": int(race.trunk.removeprefix("resnet")),
-                "dilations": (1, 1, 2, 4),
-                "strides": (1, 2, 1, 1),
-                "contract_dilation": True,
-                "norm_cfg": norm,
-            },
-            "decode_head": {
-                "type": "FCNHead",
-                "in_channels": (width := 2048 if race.trunk == "resnet50" else 512),
-                "in_index": 3,
-                "channels": width // 4,
-                "num_convs": 1,
-                "concat_input": False,
-                "num_classes": race.classes,
-                "norm_cfg": norm,
-            },
+            "backbone": backbone,
+            "decode_head": head,
         }
         files = {
             "type": "BaseSegDataset",
@@ -279,3 +292,25 @@ class MMSegmentation(Peer):
         batch = self.model.data_preprocessor(batch, True)
         images = batch["inputs"].contiguous(memory_format=self.layout)
         return self.model.parse_losses(self.model(images, batch["data_samples"], mode="loss"))[0]
+
+
+def _register_summed_heads(registry):
+    """mmsegmentation has no FCN+. This makes it from three of its FCN heads, and returns its name."""
+    from mmseg.models import FCNHead
+
+    @registry.register_module()
+    class SummedHeads(FCNHead):
+        def __init__(self, in_channels, in_index, **options):
+            super().__init__(in_channels=in_channels, in_index=in_index, **options)
+            self.finer = nn.ModuleList(
+                FCNHead(in_channels=in_channels >> back, in_index=in_index - back, **options)
+                for back in (1, 2)
+            )
+
+        def forward(self, maps):
+            scores = super().forward(maps)
+            for head in self.finer:
+                scores = F.interpolate(scores, scale_factor=2, mode="bilinear") + head(maps)
+            return scores
+
+    return SummedHeads.__name__
