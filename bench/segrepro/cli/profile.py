@@ -27,7 +27,10 @@ _FOR_CURVES = ("target", "tensorboard")
     help="Repeatable.  [default: auto]",
 )
 @click.option(
-    "--mode", type=click.Choice(["eager", "compiled"]), multiple=True, help="Repeatable.  [default: eager]"
+    "--mode",
+    type=click.Choice(["eager", "compiled", "stock"]),
+    multiple=True,
+    help="Stock is eager without the CPU's fast path. Repeatable.  [default: eager]",
 )
 @click.option(
     "--measure",

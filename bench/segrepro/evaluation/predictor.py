@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -19,7 +20,7 @@ from segrepro.evaluation.batches import Sample, stacked_features
 from segrepro.evaluation.tta import View, log_of, over_views
 from segrepro.hardware import Hardware
 from segrepro.kernels.argmax import upsample_argmax
-from segrepro.kernels.fast_path import forward_pass
+from segrepro.kernels.fast_path import ForwardPasses
 from segrepro.out_of_memory import advising
 from segrepro.progress import say
 from segrepro.protocols import OracleSegmenter, Prediction, RegionSegmenter, Segmenter
@@ -188,8 +189,12 @@ class Predictor:
         )
         return View(images, [boxes for view in views for boxes in view.boxes or ()] or None)
 
+    @cached_property
+    def _forward_pass(self) -> ForwardPasses:
+        return ForwardPasses(self.hardware)
+
     def _forward(self, view: View, present: Tensor | None, **cached: list[Tensor]) -> Prediction:
-        with forward_pass(self.hardware):
+        with self._forward_pass((view.images.shape, *cached, *map(len, view.boxes or ()))):
             if self.options.oracle:
                 prediction = self.model.predict_knowing(view.images, present, **cached)
             elif self.regions:

@@ -4,6 +4,7 @@ import ctypes
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -18,6 +19,13 @@ _start_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 if _start_team is not None:
     _start_team.argtypes = [_Worker, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
     _start_team.restype = None
+
+
+def even_ranges(length: int, parts: int, unit: int = 1) -> list[tuple[int, int]]:
+    """Split `range(length)` into at most `parts` ranges of whole units."""
+    units = length // unit
+    parts = min(parts, units)
+    return list(pairwise(units * part // parts * unit for part in range(parts + 1)))
 
 
 def parallel_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

@@ -3,8 +3,9 @@
 Within `fast_path`, every call of a torch function comes here first, whichever layer makes it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,10 +15,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from segrepro.hardware import Hardware
-from segrepro.kernels._convolution_forms import READERS
 from segrepro.kernels.attention import attention
-from segrepro.kernels.convolution import winograd_convolution
+from segrepro.kernels.convolution.calls import READERS, Call, are_float32, need_gradients
+from segrepro.kernels.convolution.choice import MATRIX, STOCK, choose, detour, has_narrow_map
+from segrepro.kernels.convolution.fusion import Fusion, is_worth_fusing
 from segrepro.kernels.int8 import Int8
+
+_IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 FORMS: dict[Any, Callable[..., Any]] = {F.scaled_dot_product_attention: attention}
 """Quicker forms of other functions. Each takes its function's arguments, and may return None to decline."""
@@ -29,29 +33,75 @@ def fast_path(hardware: Hardware) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def forward_pass(hardware: Hardware) -> Iterator[None]:
+def forward_pass(hardware: Hardware) -> Iterator[Any]:
     """Around a model's forward pass: the hardware's precision, and the fast path."""
     int8 = Int8() if hardware.precision == "int8" and not _is_observed() else nullcontext()
-    with hardware.autocast(), fast_path(hardware), int8:
-        yield
+    with hardware.autocast(), fast_path(hardware) as path, int8:
+        yield path
+
+
+class ForwardPasses:
+    """`forward_pass` for one model's many batches.
+
+    Looking at every call slows a narrow network, so it stops for shapes on which it has changed nothing.
+    """
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware, self._stock = hardware, replace(hardware, fast_path=False)
+        self._unchanged: set[Hashable] = set()
+
+    @contextmanager
+    def __call__(self, shapes: Hashable) -> Iterator[None]:
+        with forward_pass(self._stock if shapes in self._unchanged else self._hardware) as path:
+            yield
+        # A pass that was counted or compiled says nothing of the next.
+        if path is not None and path.saw_convolution and not path.is_used:
+            self._unchanged.add(shapes)
 
 
 class _FastPath(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.saw_convolution = self.is_used = False
+        self._fusion = Fusion()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        self._fusion.close()
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = None if torch.compiler.is_compiling() else self._quicker(func, args, kwargs)
-        return func(*args, **kwargs) if result is None else result
+        result = None if torch.compiler.is_compiling() else self._fusion.follow(func, args, kwargs)
+        if func in READERS:
+            call = READERS[func](*args, **kwargs)
+            result = None if call is None else self._convolve(call)
+        elif result is None and func in FORMS and not _is_observed():
+            result = FORMS[func](*args, **kwargs)
+        if result is None:
+            return func(*args, **kwargs)
+        if not torch.compiler.is_compiling():
+            self.is_used = True
+        return result
 
-    def _quicker(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
-        if func in READERS and (call := READERS[func](*args, **kwargs)):
-            return (
-                winograd_convolution(*call) if not _is_observed() and call.suits_winograd() else call.detour()
-            )
-        return FORMS[func](*args, **kwargs) if func in FORMS and not _is_observed() else None
+    def _convolve(self, call: Call) -> Tensor | None:
+        if _is_observed():
+            return detour(call)
+        self.saw_convolution = True
+        if not (_IS_X86 and are_float32(*call[:3])) or torch.is_autocast_enabled("cpu"):
+            return detour(call)
+        method = choose(call)
+        if method is not MATRIX and has_narrow_map(call) and need_gradients(*call[:3]):
+            return detour(call)
+        if is_worth_fusing(call):
+            return self._fusion.start(call, method)
+        return None if method is STOCK else method(call)
 
 
 def _is_observed() -> bool:
-    """FLOP counters, tracers and `torch.func` see only torch's own operators."""
+    """FLOP counters, compilers, tracers and `torch.func` see only torch's own operators."""
     return (
-        is_in_torch_dispatch_mode() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+        torch.compiler.is_compiling()
+        or is_in_torch_dispatch_mode()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
     )

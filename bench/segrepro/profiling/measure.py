@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, median
@@ -122,6 +122,8 @@ class Measurement:
         self._subject, self._conditions, self._case, self._scratch = subject, conditions, case, scratch
         self._model = subject.model
         self._hardware = Hardware.choose(conditions.device, case.precision)
+        if case.mode == "stock":
+            self._hardware = replace(self._hardware, fast_path=False)
         self._watch = stopwatch_for(self._hardware.device)
         self._size = "{}x{}".format(*case.size)
         self._found: dict[str, Any] = {}
@@ -209,8 +211,7 @@ class Measurement:
                 flops = count_flops(lambda: run(forward))
             if self._case.mode == "compiled":
                 modes.enter_context(compiled(self._model))
-            # Counting has already made an eager model's first call.
-            timing = self._timed("forward", forward, _weights(self._model), cold=self._case.mode != "eager")
+            timing = self._timed("forward", forward, _weights(self._model), cold=is_torch)
         latency = median(timing.seconds)
         found["latency_ms"] = 1000 * latency
         found["latency_p95_ms"] = 1000 * float(np.percentile(timing.seconds, 95))
@@ -220,6 +221,8 @@ class Measurement:
             del found["forward_peak_mib"]
             self._notes.append("It runs outside torch, at its own precision, so only its time is known.")
             return
+        fast = self._hardware.fast_path and not self._hardware.is_gpu and self._case.mode == "eager"
+        found["path"] = "fast" if fast else "stock"
         peak = matmul_peak(self._hardware)
         found["gflops"] = flops.total / self._case.batch_size / _GIGA
         found["uncounted"] = flops.uncounted

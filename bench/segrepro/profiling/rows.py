@@ -7,7 +7,7 @@ import numpy as np
 
 from segrepro.store.results import Record
 
-Mode = Literal["eager", "compiled"]
+Mode = Literal["eager", "compiled", "stock"]
 
 OK = "ok"
 FLOPS_UNIT = "a multiply-add counts as 2 FLOPs"
@@ -28,6 +28,8 @@ class Row(Record):
     precision: str | None = None
     mode: Mode | None = None
     device: str | None = None
+    path: Literal["fast", "stock"] | None = None
+    """Whether the fast path or torch alone ran a torch model."""
     status: str = OK
     """Or `out of memory at batch N`, or `failed: ` and the cause."""
 

@@ -17,7 +17,7 @@ from segrepro.evaluation.batches import Sample, batches
 from segrepro.evaluation.predictor import Predictor
 from segrepro.evaluation.tta import View
 from segrepro.hardware import Hardware
-from segrepro.kernels.fast_path import forward_pass
+from segrepro.kernels.fast_path import ForwardPasses
 from segrepro.profiling.timing import Iteration
 from segrepro.protocols import Proposer, Segmenter
 from segrepro.readers.split import Split
@@ -46,10 +46,10 @@ class Workloads:
     def forward(self) -> Iteration:
         """The forward pass: from uint8 images on the device to scores at the network's resolution."""
         model, images, segments = self.model, self._images(), isinstance(self.model, Segmenter)
-        present = self._every_class(len(images))
+        present, forward_pass = self._every_class(len(images)), ForwardPasses(self.hardware)
 
         def iteration() -> Iterator[str]:
-            with forward_pass(self.hardware):
+            with forward_pass(images.shape):
                 if has_stages(model):
                     for image in images.split(1):
                         yield from model.stages(image)

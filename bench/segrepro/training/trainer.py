@@ -16,7 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from segrepro.catalog.definitions import Recipe
 from segrepro.errors import InputError, SegreproError
 from segrepro.hardware import Hardware
-from segrepro.kernels.fast_path import forward_pass
+from segrepro.kernels.fast_path import ForwardPasses, forward_pass
 from segrepro.kernels.forms import triton_works
 from segrepro.out_of_memory import Remedy, making_room
 from segrepro.progress import say
@@ -82,6 +82,7 @@ class Trainer:
         """Those of the latest step, until the next one begins."""
         self._recipe = recipe
         self._hardware = hardware
+        self._forward_pass = ForwardPasses(hardware)
         self._steps = steps
         self._seed = seed
         self._trunks: list[nn.Module] = model.trunks() if hasattr(model, "trunks") else []
@@ -127,7 +128,7 @@ class Trainer:
             self._start_attempt(step, again=next(attempts) > 0)
             losses, named = [], []
             for piece in pieces_of(batch, self._piece_images) if self._piece_images else [batch]:
-                with forward_pass(self._hardware):
+                with self._forward_pass(piece.images.shape):
                     loss = objective(piece)
                 self._backward(loss)
                 losses.append(loss.detach())
@@ -146,7 +147,7 @@ class Trainer:
 
     def forward(self, batch: Batch, step: int, objective: Objective) -> Tensor:
         self._seed_step(step)
-        with forward_pass(self._hardware):
+        with self._forward_pass(batch.images.shape):
             return objective(batch)
 
     def update(self, loss: Tensor, step: int) -> None:

@@ -31,6 +31,7 @@ _SIZE: list[Column] = [
 ]
 _SECTIONS: dict[str, list[Column]] = {
     "Forward pass": [
+        ("Path", lambda row: row.path),
         ("GFLOPs", lambda row: significant(row.gflops)),
         ("Median ms", lambda row: significant(row.latency_ms)),
         ("p95 ms", lambda row: significant(row.latency_p95_ms)),

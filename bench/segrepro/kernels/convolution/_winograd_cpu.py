@@ -15,7 +15,6 @@ from segrepro.kernels._lanes import (
     Lanes,
     kernel,
     load,
-    maximum,
     multiply_add,
     splat,
     store,
@@ -23,7 +22,15 @@ from segrepro.kernels._lanes import (
     total,
     transpose,
 )
-from segrepro.kernels._products import CHUNK, CHUNK_LINES, SPARE_ROWS, multiply, multiply_transposed, prefetch
+from segrepro.kernels._products import (
+    CHUNK,
+    CHUNK_LINES,
+    SPARE_ROWS,
+    multiply,
+    multiply_transposed,
+    prefetch,
+)
+from segrepro.kernels.convolution.finish import Packed, finished
 
 TILE = 4
 PLANES = 36
@@ -203,9 +210,7 @@ def convolve(
     tiles: np.ndarray,
     outputs: tuple[int, int],
     block: int,
-    finish: np.ndarray,
-    residual: np.ndarray,
-    floor: float,
+    finish: Packed,
     result: np.ndarray,
     buffers: tuple[np.ndarray, ...],
 ) -> float:
@@ -234,11 +239,6 @@ def convolve(
                     multiply(
                         patches, at, filters, p * _WEIGHT_PLANE, sums, p * sum_plane, count, terms, chunk > 0
                     )
-            bias, scale, shift = (
-                load(finish, (0, output)),
-                load(finish, (1, output)),
-                load(finish, (2, output)),
-            )
             for t in range(count):
                 image, top, left = tiles[start + t, 0], tiles[start + t, 1], tiles[start + t, 2]
                 for j in range(6):
@@ -250,11 +250,10 @@ def convolve(
                         if y < result.shape[1] and x < result.shape[2]:
                             value = load(spare, (24 + j, 0))
                             check += value
-                            value = multiply_add(value + bias, scale, shift)
-                            if len(residual):
-                                value += load(residual, (image, y, x, output))
                             prefetch(result, (image, y, x, output + LANES))
-                            store(result, (image, y, x, output), maximum(value, splat(floor)))
+                            store(
+                                result, (image, y, x, output), finished(value, finish, (image, y, x, output))
+                            )
     return total(check)
 
 

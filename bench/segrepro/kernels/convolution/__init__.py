@@ -1,0 +1,1 @@
+"""The convolutions of `kernels.fast_path`."""

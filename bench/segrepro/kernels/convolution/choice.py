@@ -1,0 +1,123 @@
+"""Chooses the method of a convolution and of each of its gradients, by the shapes and the processor.
+
+The choice never depends on a timing or on the number of threads, so a run can be repeated to the bit.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from segrepro.kernels.convolution import matrix, winograd
+from segrepro.kernels.convolution.calls import Call, need_gradients
+from segrepro.kernels.convolution.finish import NO_FINISH, Finish
+
+NARROW_CHANNELS = 64
+_LEAST_PRODUCTS, _LEAST_NARROW_PRODUCTS = 2**24, 2**27
+"""Below these multiply-adds, a call gains too little to repay our overheads, and compiling the kernels."""
+_LEAST_GAIN = 1.3
+_MANY_WEIGHTS, _FEW_CELLS = 2**20, 512
+_HUGE_WEIGHTS, _FEW_POINTWISE_CELLS = 2**22, 32
+_LEAST_POINTWISE_CHANNELS, _LEAST_WINDOW_CHANNELS = 64, 128
+_MOST_WINDOW_VALUES = 2**25
+# With AVX-512, oneDNN has other kernels for the weight gradient, and no gain over them has been measured.
+_SLOW_WEIGHT_GRADIENT = torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+class Method(NamedTuple):
+    forward: Callable[[Call, Finish], Tensor]
+    input_gradient: Callable[[Call, Tensor], Tensor]
+    weight_gradient: Callable[[Call, Tensor], Tensor]
+
+    def __call__(self, call: Call) -> Tensor:
+        if need_gradients(*call[:3]):
+            return _Differentiable.apply(*call[:3], call[3:], self)
+        return self.forward(call, NO_FINISH)
+
+
+STOCK = Method(
+    lambda call, finish: finish.apply(call.stock()), Call.stock_input_gradient, Call.stock_weight_gradient
+)
+WINOGRAD = Method(winograd.convolve, winograd.input_gradient, winograd.weight_gradient)
+# An autograd Function must not return a view, or ReLU could not work on it in place.
+MATRIX = Method(
+    lambda call, finish: finish.apply(matrix.convolve(call).detach()),
+    matrix.input_gradient,
+    matrix.weight_gradient,
+)
+MATRIX_WEIGHT_GRADIENT = STOCK._replace(weight_gradient=matrix.weight_gradient)
+
+
+def choose(call: Call) -> Method:
+    """For float32 on an x86 processor."""
+    least = _LEAST_PRODUCTS if max(call.weight.shape[:2]) > NARROW_CHANNELS else _LEAST_NARROW_PRODUCTS
+    if call.groups != 1 or call.weight.numel() * call.cells < least:
+        return STOCK
+    if winograd.expected_gain(call) >= (1 if _has_few_cells(call) else _LEAST_GAIN):
+        return WINOGRAD
+    if call.transposed:
+        return STOCK
+    if _is_fully_connected(call):
+        return MATRIX
+    return MATRIX_WEIGHT_GRADIENT if _SLOW_WEIGHT_GRADIENT and _has_cheap_windows(call) else STOCK
+
+
+def detour(call: Call) -> Tensor | None:
+    """The result by torch's other operators, in any precision, where oneDNN has a slow path."""
+    if call.transposed or call.groups != 1 or call.stride != 1:
+        return None
+    if _has_few_cells(call):
+        return matrix.convolve(call)
+    if has_narrow_map(call):
+        return call._replace(features=matrix.padded_features(call), padding=(0, 0)).stock()
+    return None
+
+
+def has_narrow_map(call: Call) -> bool:
+    """Left to pad a map narrower than the kernel, oneDNN's backward pass can be 500 times slower."""
+    return call.kernel > 3 and call.reach > min(call.features.shape[2:])
+
+
+def _has_few_cells(call: Call) -> bool:
+    """oneDNN reorders the weights on every call, which can cost more than the arithmetic."""
+    return call.weight.numel() >= _MANY_WEIGHTS and call.cells <= _FEW_CELLS
+
+
+def _is_fully_connected(call: Call) -> bool:
+    """Like VGG's fc6 and fc7. Padding would favour oneDNN, which skips the taps that fall on it."""
+    most = _FEW_POINTWISE_CELLS if call.kernel == 1 else _FEW_CELLS
+    return call.weight.numel() >= _HUGE_WEIGHTS and call.cells <= most and not any(call.padding)
+
+
+def _has_cheap_windows(call: Call) -> bool:
+    """Whether copying the windows takes little time beside their product, and little memory."""
+    outputs, channels = call.weight.shape[:2]
+    if call.kernel == 1:
+        return min(outputs, channels) >= _LEAST_POINTWISE_CHANNELS
+    values = call.cells * channels * call.kernel**2
+    return min(outputs, channels) >= _LEAST_WINDOW_CHANNELS and values <= _MOST_WINDOW_VALUES
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Any, method: Method
+    ) -> Tensor:
+        ctx.save_for_backward(features, weight)
+        ctx.geometry, ctx.method = geometry, method
+        return method.forward(Call(features, weight, bias, *geometry), NO_FINISH)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (features, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        call = Call(features, weight, None, *ctx.geometry)
+        method = STOCK if torch.is_grad_enabled() else ctx.method  # Only torch's have second derivatives.
+        upstream = upstream.contiguous(memory_format=torch.channels_last)
+        return (
+            method.input_gradient(call, upstream) if wanted[0] else None,
+            method.weight_gradient(call, upstream) if wanted[1] else None,
+            upstream.sum((0, 2, 3)) if wanted[2] else None,
+            None,
+            None,
+        )
