@@ -25,9 +25,6 @@ class Freezable(nn.Module):
         return self
 
 
-Convolution = nn.Conv2d
-
-
 class Scorer(nn.Conv2d):
     """The 1×1 convolution to class scores. It starts at zero, and stays in float32 under autocast.
 
