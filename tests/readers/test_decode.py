@@ -283,3 +283,15 @@ def test_the_callers_own_pillow_limit_neither_stops_a_read_nor_changes(tmp_path,
     with pytest.raises(InputError):
         read_image(tmp_path / "absent.png")
     assert Image.MAX_IMAGE_PIXELS == 2
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_a_palette_mask_may_have_filtered_rows(tmp_path, filtered):
+    def chunk(kind, body):
+        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    second = b"\2\3\3\3" if filtered else b"\0\4\5\6"  # filter 2 adds the row above
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 2, 8, 3, 0, 0, 0)) + chunk(b"PLTE", bytes(range(21)))
+    pixels = chunk(b"IDAT", zlib.compress(b"\0\1\2\3" + second)) + chunk(b"IEND", b"")
+    (tmp_path / "mask.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + pixels)
+    assert read_mask(tmp_path / "mask.png").tolist() == [[1, 2, 3], [4, 5, 6]]

@@ -1,7 +1,7 @@
 """The usual mask, a one-channel PNG, decoded straight into its array.
 
 `Image.open` spends about as long parsing and copying, under the GIL, as inflating. This hands the compressed
-rows to Pillow's own decoder, which releases it.
+rows to Pillow's own decoder, which releases it. Unfiltered rows go to libdeflate, which is twice as quick.
 """
 
 import struct
@@ -18,7 +18,7 @@ _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _GREY, _PALETTE = 0, 3
 _MODES = {
     (_GREY, 8): ("L", "L"),
-    (_PALETTE, 8): ("L", "L"),
+    (_PALETTE, 8): ("P", "P"),
     (_PALETTE, 4): ("P", "P;4"),
     (_PALETTE, 2): ("P", "P;2"),
     (_PALETTE, 1): ("P", "P;1"),
@@ -49,11 +49,25 @@ class PlainPng:
             if kind == b"IDAT":
                 rows.append(view[start + 8 : end])
             start = end + 4
+        compressed = b"".join(rows)
+        if self.packing == "P" and (values := self._unfiltered(compressed)) is not None:
+            return values
         values = np.zeros((self.height, self.width), np.uint8)
         image = Image.frombuffer(self.mode, (self.width, self.height), values, "raw", self.mode, 0, 1)
         image.readonly = 0
-        image.frombytes(b"".join(rows), "zip", self.packing)
+        image.frombytes(compressed, "zip", self.packing)
         return values
+
+    def _unfiltered(self, compressed: bytes) -> np.ndarray | None:
+        """None unless the rows are whole and none has a filter, which is how palette masks are written."""
+        import imagecodecs
+
+        try:
+            inflated = imagecodecs.deflate_decode(compressed, out=self.height * (self.width + 1))
+            rows = np.frombuffer(inflated, np.uint8).reshape(self.height, self.width + 1)
+        except (imagecodecs.DeflateError, ValueError):
+            return None
+        return None if rows[:, 0].any() else np.ascontiguousarray(rows[:, 1:])
 
 
 def plain_png(header: bytes) -> PlainPng | None:
