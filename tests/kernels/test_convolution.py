@@ -2,7 +2,14 @@ import pytest
 import torch
 
 from segrepro.kernels.convolution.calls import Call
-from segrepro.kernels.convolution.choice import MATRIX, MATRIX_WEIGHT_GRADIENT, STOCK, WINOGRAD, choose
+from segrepro.kernels.convolution.choice import (
+    DEPTHWISE,
+    MATRIX,
+    MATRIX_WEIGHT_GRADIENT,
+    STOCK,
+    WINOGRAD,
+    choose,
+)
 
 CASES = {
     "plain": (WINOGRAD, (2, 32, 8, 8), 16, {}),
@@ -22,12 +29,23 @@ CASES = {
     "7×7, dilated": (MATRIX, (2, 5, 4, 7), 3, {"kernel": 7, "padding": (12, 11), "dilation": 4}),
     "3×3, strided": (MATRIX, (2, 5, 8, 7), 3, {"stride": 2}),
     "only the weight gradient": (MATRIX_WEIGHT_GRADIENT, (2, 5, 9, 6), 3, {"kernel": 2, "stride": 3}),
+    "depthwise": (DEPTHWISE, (3, 32, 9, 6), 32, {"kernel": 5, "padding": (2, 2), "groups": 32}),
+    "depthwise, dilated": (
+        DEPTHWISE,
+        (1, 16, 3, 15),
+        16,
+        {"kernel": 4, "padding": (7, 0), "dilation": 3, "groups": 16},
+    ),
 }
 
 
 def make_call(shape, outputs, kernel=3, device="cpu", **geometry):
     torch.manual_seed(0)
-    channels = (shape[1], outputs) if geometry.get("transposed") else (outputs, shape[1])
+    channels = (
+        (shape[1], outputs)
+        if geometry.get("transposed")
+        else (outputs, shape[1] // geometry.get("groups", 1))
+    )
     operands = [torch.randn(each, device=device) for each in (shape, (*channels, kernel, kernel), (outputs,))]
     return Call(*operands, **{"padding": (1, 1)} | geometry)
 

@@ -21,10 +21,15 @@ from segrepro.kernels.convolution.choice import MATRIX, STOCK, choose, detour, h
 from segrepro.kernels.convolution.fusion import Fusion, is_worth_fusing
 from segrepro.kernels.int8 import Int8
 
-_IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+_IS_X86 = _CAPABILITY in ("AVX2", "AVX512")
 
-FORMS: dict[Any, Callable[..., Any]] = {F.scaled_dot_product_attention: attention}
-"""Quicker forms of other functions. Each takes its function's arguments, and may return None to decline."""
+FORMS: dict[Any, Callable[..., Any]] = (
+    {F.scaled_dot_product_attention: attention} if _CAPABILITY == "AVX2" else {}
+)
+"""Quicker forms of other functions. Each takes its function's arguments, and may return None to decline.
+
+A gain in attention has been measured only with AVX2."""
 
 
 def fast_path(hardware: Hardware) -> AbstractContextManager[Any]:

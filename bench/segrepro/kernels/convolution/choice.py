@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from segrepro.kernels.convolution import matrix, winograd
+from segrepro.kernels.convolution import depthwise, matrix, winograd
 from segrepro.kernels.convolution.calls import Call, need_gradients
 from segrepro.kernels.convolution.finish import NO_FINISH, Finish
 
@@ -47,10 +47,13 @@ MATRIX = Method(
     matrix.weight_gradient,
 )
 MATRIX_WEIGHT_GRADIENT = STOCK._replace(weight_gradient=matrix.weight_gradient)
+DEPTHWISE = STOCK._replace(weight_gradient=depthwise.weight_gradient)
 
 
 def choose(call: Call) -> Method:
     """For float32 on an x86 processor."""
+    if _SLOW_WEIGHT_GRADIENT and need_gradients(call.weight) and depthwise.gains(call):
+        return DEPTHWISE
     least = _LEAST_PRODUCTS if max(call.weight.shape[:2]) > NARROW_CHANNELS else _LEAST_NARROW_PRODUCTS
     if call.groups != 1 or call.weight.numel() * call.cells < least:
         return STOCK
