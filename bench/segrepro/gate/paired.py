@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,10 @@ ERROR_CHANCE = 0.001
 """That the true ratio lies beyond one end of an interval. Small, as a comparison looks many times."""
 FEWEST_PAIRS = 10
 """With fewer, even pairs that all agree could do so by that chance."""
+PROCESS_SPREAD = 4.0
+"""In percentage points, how far one pair of processes may be from the usual ratio, whatever its number of
+turns: each process has its own places in memory, and so in the caches."""
+MOST_PROCESS_PAIRS = 5
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -45,6 +49,11 @@ class PairedTiming:
     low: float | None = None
     high: float | None = None
     pairs: int = 0
+    process_pairs: int = 1
+
+    @property
+    def subject(self) -> tuple[str, int, str, str, str]:
+        return self.measure, self.batch_size, self.size, self.precision, self.mode
 
 
 def compare_pairs(new: Sequence[float], old: Sequence[float], tolerance: float) -> dict[str, Any]:
@@ -59,6 +68,31 @@ def compare_pairs(new: Sequence[float], old: Sequence[float], tolerance: float) 
         "new_ms": 1000 * median(new),
         **{"slower_by": slower_by, "low": low, "high": high, "pairs": len(ratios)},
     }
+
+
+def settled(attempts: Sequence[PairedTiming], tolerance: float) -> PairedTiming | None:
+    """The verdict of the pairs of processes that have timed one subject, or None if another must.
+
+    One pair decides if it is far from the tolerance. Otherwise a grade needs a lead of two pairs.
+    """
+    last, slowdowns = attempts[-1], [each.slower_by for each in attempts if each.slower_by is not None]
+    if last.slower_by is None or (len(attempts) == 1 and abs(last.slower_by - tolerance) > PROCESS_SPREAD):
+        return last
+    grades = [each.grade for each in attempts]
+    lead = grades.count("regression") - grades.count("passed")
+    if abs(lead) + MOST_PROCESS_PAIRS - len(attempts) >= 2 > abs(lead) and grades.count("inconclusive") < 3:
+        return None
+    grade: Grade = "inconclusive" if abs(lead) < 2 else "regression" if lead > 0 else "passed"
+    return replace(
+        sorted(attempts, key=lambda each: each.slower_by or 0)[len(attempts) // 2],
+        grade=grade,
+        reason="too near the tolerance to tell" * (grade == "inconclusive"),
+        slower_by=median(slowdowns),
+        low=min(each.low or 0 for each in attempts),
+        high=max(each.high or 0 for each in attempts),
+        pairs=sum(each.pairs for each in attempts),
+        process_pairs=len(attempts),
+    )
 
 
 @dataclass(frozen=True)
@@ -112,4 +146,5 @@ class SpeedComparison:
 
 def _figures(timing: PairedTiming) -> list[object]:
     times = f"{timing.old_ms:.4g}", f"{timing.new_ms:.4g}"
-    return [*times, f"{timing.slower_by:+.1f}%", f"{timing.low:+.1f} to {timing.high:+.1f}", timing.pairs]
+    pairs = f"{timing.pairs}" + f", in {timing.process_pairs} pairs of processes" * (timing.process_pairs > 1)
+    return [*times, f"{timing.slower_by:+.1f}%", f"{timing.low:+.1f} to {timing.high:+.1f}", pairs]

@@ -10,7 +10,7 @@ import pickle
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -19,7 +19,14 @@ from typing import Any
 
 from segrepro.catalog.definitions import validated
 from segrepro.errors import InputError, NotComparableError, SegreproError
-from segrepro.gate.paired import FEWEST_PAIRS, PairedTiming, SpeedComparison, compare_pairs
+from segrepro.gate.paired import (
+    FEWEST_PAIRS,
+    PROCESS_SPREAD,
+    PairedTiming,
+    SpeedComparison,
+    compare_pairs,
+    settled,
+)
 from segrepro.outputs import Outputs
 from segrepro.profiling.conditions import Conditions
 from segrepro.profiling.rows import OK, Row
@@ -64,8 +71,24 @@ def time_against(
     timing = {name: options[name] for name in Conditions.model_fields if name in options}
     conditions = validated(Conditions, {"patience": PATIENCE_SECONDS} | timing, "profile")
     outputs = Outputs(Path(out), _FILES) if out else None
-    with _Side(new, options, SegreproError) as after, _Side(old, options, NotComparableError) as before:
-        timings = [*_timings(after, before, conditions, tolerance), *_broken_rows(after.rows, before.rows)]
+    attempts: dict[object, list[PairedTiming]] = {}
+    verdicts: dict[object, PairedTiming | None] = {}
+    while True:
+        done = {subject for subject, verdict in verdicts.items() if verdict}
+        with _Side(new, options, SegreproError) as after, _Side(old, options, NotComparableError) as before:
+            taken = [
+                *_timings(after, before, conditions, tolerance, done),
+                *_broken_rows(after.rows, before.rows),
+            ]
+        # A timing that did not come again broke off, and its row says so.
+        verdicts = {subject: verdicts[subject] for subject in verdicts if subject in done}
+        for each in (each for each in taken if each.subject not in done):
+            attempts.setdefault(each.subject, []).append(each)
+            verdicts[each.subject] = settled(attempts[each.subject], tolerance)
+        if None not in verdicts.values():
+            break
+        say("A timing is near the tolerance, so two new processes take it again.")
+    timings = filter(None, map(verdicts.get, attempts))
     found = SpeedComparison(after.name, before.name, after.rows[0].device or "", tolerance, tuple(timings))
     if outputs:
         outputs.write(dict(zip(_FILES, (f"{found}\n", json.dumps(found.as_json(), indent=1)), strict=True)))
@@ -117,13 +140,17 @@ class _Side(subprocess.Popen):
         return None
 
 
-def _timings(new: _Side, old: _Side, conditions: Conditions, tolerance: float) -> Iterator[PairedTiming]:
+def _timings(
+    new: _Side, old: _Side, conditions: Conditions, tolerance: float, done: Container[object]
+) -> Iterator[PairedTiming]:
     new.receive()
     old.receive()
     while waiting := [side.ready for side in (new, old) if side.ready]:
         ready = min(waiting)
         about = (ready.measure, *ready.conditions)
-        if new.ready == old.ready:
+        if about in done:
+            pass
+        elif new.ready == old.ready:
             say(f"Timing {ready.measure} in turns")
             if found := _race(new, old, conditions, tolerance):
                 yield PairedTiming(*about, **found)
@@ -152,7 +179,9 @@ def _race(new: _Side, old: _Side, conditions: Conditions, tolerance: float) -> d
         is_late = spent >= conditions.patience and pairs >= FEWEST_PAIRS
         if spent >= 2 * conditions.seconds and (pairs >= look or is_late):
             found, look = compare_pairs(seconds[new], seconds[old], tolerance), int(_LOOK_AGAIN * pairs)
-            if is_late or found["grade"] != "inconclusive":
+            # Once the interval is this narrow, only other processes can tell more.
+            is_narrow = found["high"] - found["low"] < PROCESS_SPREAD / 2
+            if is_late or is_narrow or found["grade"] != "inconclusive":
                 return found
 
 
