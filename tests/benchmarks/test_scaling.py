@@ -53,6 +53,13 @@ def _(folder, n):
     return partial(command, "score", masks, masks, "--classes", CLASSES)
 
 
+@case("score --boundary --hd95 --out", 20, "pairs")
+def _(folder, n):
+    root = dataset(folder, n)
+    options = ["--boundary", "--hd95", "--images", root / "images/val", "--out", folder / "out"]
+    return partial(command, "score", root / "masks/val", root / "masks/val", "--classes", CLASSES, *options)
+
+
 @case("train", 20, "images")
 def training(folder, n):
     one_epoch = ["--set", "steps=1", "--set", "epochs=1", "--set", "validations=1", "--device", "cpu"]
@@ -61,6 +68,11 @@ def training(folder, n):
     root = write_pairs(folder / "data", pairs, CLASSES, "train")
     data = ["--dataset", root, "--store", folder / "runs", "--profile", "demo"]
     return partial(command, "train", "holistic-fcn-plus", *data, *one_epoch, "--json")
+
+
+@case("train --set loss=dice+focal+lovasz+ohem", 10, "images")
+def _(folder, n):
+    return partial(training(folder, n), "--set", "loss=dice+focal+lovasz+ohem")
 
 
 def weights(folder):
@@ -240,6 +252,12 @@ def _(folder, n):
     return partial(segrepro.score, masks[:n], masks[1 : n + 1], classes=CLASSES)
 
 
+@case("segrepro.Metric", 100, "updates")
+def _(folder, n):
+    masks, metric = [labels for _, labels in scenes(2, (375, 500))], segrepro.Metric(CLASSES)
+    return lambda: ([metric.update(*masks) for _ in range(n)], metric.compute())
+
+
 @case("segrepro.evaluate", 20, "images")
 def _(folder, n):
     return partial(
@@ -281,12 +299,14 @@ def _(folder, n):
 
 
 def test_every_command_and_entry_point_has_a_case():
-    names = {f"segrepro.{name}" for name in segrepro.__all__ if name.islower()}
+    names = {f"segrepro.{name}" for name in segrepro.__all__ if name != "InputError"}
     for name in COMMANDS:
         group = getattr(main.get_command(None, name), "commands", None)
         names |= {f"{name} {inner}" for inner in group} if group else {name}
     # A command is a call of the function with its name, so its case times both.
-    assert names - {f"segrepro.{name}" for name in COMMANDS} <= set(CASES) <= names
+    assert (
+        names - {f"segrepro.{name}" for name in COMMANDS} <= {name.split(" --")[0] for name in CASES} <= names
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -85,7 +85,7 @@ def write_pairs(root, pairs, classes, split="val"):
     for index, (image, labels) in enumerate(pairs):
         save(root / f"images/{split}/{index:05}.jpg", image, quality=90)
         save(root / f"masks/{split}/{index:05}.png", labels.astype(np.uint8))
-    write(root / "classes.txt", "\n".join(f"class {index}" for index in range(classes)))
+    write(root / "classes.txt", "\n".join(f"{index},class {index}" for index in range(classes)))
     return root
 
 
