@@ -33,7 +33,9 @@ def total_loss(model, batch):
 
 
 def test_the_numbers_change_only_with_the_version(name):
-    loss = total_loss(with_random_scorers(build_model(name)), random_batch(name, (75, 100))).item()
+    as_in_the_paper = {"head_norm": False} if name.endswith("-plus") else {}
+    model = with_random_scorers(build_model(name, **as_in_the_paper))
+    loss = total_loss(model, random_batch(name, (75, 100))).item()
     version, pinned = PINNED[name]
     assert (Catalog().model(name).version, loss) == (version, pytest.approx(pinned, rel=1e-4))
 

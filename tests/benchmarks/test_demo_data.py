@@ -4,7 +4,7 @@ from segrepro.readers.dataset import open_dataset
 from segrepro.readers.synthetic import demo
 
 
-def test_every_demo_scene_is_made_with_its_hha_in_two_seconds(timed):
+def test_every_demo_panorama_is_made_with_its_hha_in_five_seconds(timed):
     dataset = open_dataset(Catalog().dataset("demo"), None)
     splits = [dataset.split(name, "rgb+hha") for name in dataset.split_names]
 
@@ -15,4 +15,4 @@ def test_every_demo_scene_is_made_with_its_hha_in_two_seconds(timed):
             for index in range(sized(len(split), 2)):
                 split.image(index)
 
-    timed("Generate every demo scene, with its HHA", generate, 2)
+    timed("Generate every demo panorama, with its HHA", generate, 5)

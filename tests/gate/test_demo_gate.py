@@ -58,6 +58,32 @@ def test_retraining_fails_on_a_collapse_and_not_on_a_wide_spread(tmp_path, demo_
         assert demo_gate.check_collapse(tmp_path / "results.csv").exit_code == code
 
 
+def order(tmp_path, demo_gate, results):
+    (tmp_path / "results.csv").write_text(as_csv(results), encoding="utf-8")
+    return demo_gate.check_order(tmp_path / "results.csv")
+
+
+HOLISTIC = [
+    cell for cell in cells("demo-baseline.csv") if (cell["paper"], cell["column"]) == ("holistic", "mIU")
+]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_seed_of_the_baseline_puts_the_methods_in_order(tmp_path, demo_gate, seed):
+    alone = [cell | {"measured": cell["seed_values"].split("|")[seed].strip()} for cell in HOLISTIC]
+    assert not order(tmp_path, demo_gate, alone).failures
+
+
+def test_any_holistic_model_that_is_out_of_order_or_absent_fails(tmp_path, demo_gate):
+    runs = {cell["run"] for cell in HOLISTIC if "holistic" in cell["run"] or "oracle" in cell["run"]}
+    assert len(runs) == 13
+    for run in runs:
+        for wrong in (50,) if "oracle" in run else (50, 99):
+            results = [cell | {"measured": wrong} if cell["run"] == run else cell for cell in HOLISTIC]
+            assert order(tmp_path, demo_gate, results).exit_code == 1
+        assert order(tmp_path, demo_gate, [cell for cell in HOLISTIC if cell["run"] != run]).exit_code == 3
+
+
 @pytest.mark.parametrize(
     ("losses", "code"), [([2.03, 0.49], 0), ([2.0, 0.45], 1), ([2.0, float("nan")], 1), ([2.0], 3)]
 )

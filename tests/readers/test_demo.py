@@ -14,20 +14,28 @@ def read_all(split):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("demo", "0d842d81800dd8f3"), ("demo-objects", "606ccaa23f8b1aa5")]
+    ("pictures", "expected"),
+    [("panoramas", "e9b2b83e2c33b359"), ("scenes", "0d842d81800dd8f3"), ("objects", "606ccaa23f8b1aa5")],
 )
-def test_pictures_are_the_same_everywhere(name, expected):
-    """If this fails on purpose, raise the dataset's `version`, or stored runs will pass for new ones."""
-    dataset = opened(name, None)
+def test_pictures_are_the_same_everywhere(pictures, expected):
+    """Other pictures need another name in `pictures`, or stored runs would pass for runs on them."""
+    dataset = opened(
+        "demo-objects" if pictures == "objects" else "demo", None, options={"pictures": pictures}
+    )
     digest = hashlib.sha256()
     for image, labels in read_all(dataset.split("val")):
         digest.update(image.tobytes() + labels.astype("<i2").tobytes())
-    assert (dataset.definition.version, digest.hexdigest()[:16]) == (1, expected)
+    assert digest.hexdigest()[:16] == expected
+
+
+def test_runs_on_the_square_scenes_never_pass_for_runs_on_the_demo():
+    squares = opened("demo", None, options={"pictures": "scenes"})
+    assert squares.split("train").fingerprint != opened("demo", None).split("train").fingerprint
 
 
 def test_planning_generates_nothing(monkeypatch):
     demo._scene.cache_clear()
-    monkeypatch.setattr(scenes, "generate_scene", lambda seed: pytest.fail("generated a scene"))
+    monkeypatch.setattr(scenes, "generate_panorama", lambda *_: pytest.fail("generated a scene"))
     dataset = opened("demo", None)
     splits = [dataset.split(name, "rgb+hha") for name in ("train", "val", "test")]
     assert [len(split) for split in splits] == [256, 64, 64]
@@ -41,23 +49,27 @@ def test_a_caller_cannot_spoil_the_kept_picture(modality):
     first = split.image(0)
     kept = first.copy()
     first[:] = 0
-    assert kept.shape == (64, 64, CHANNELS[modality]) and kept.dtype == np.uint8 and kept.any()
+    assert kept.shape == (64, 256, CHANNELS[modality]) and kept.dtype == np.uint8 and kept.any()
     assert np.array_equal(split.image(0), kept)
 
 
-def test_only_a_vehicle_tells_road_from_sea():
+def test_only_a_clue_at_one_end_tells_the_grounds_apart():
     dataset = opened("demo", None)
-    road, sea, car, boat = map(dataset.classes.index, ("road", "sea", "car", "boat"))
-    looks = {road: [], sea: []}
+    number = dataset.classes.index
+    clues = {number("road"): number("car"), number("sea"): number("boat"), number("grass"): number("tree")}
+    looks, without_clue = {ground: [] for ground in clues}, []
     for image, labels in read_all(dataset.split("train")):
         present = set(np.unique(labels).tolist()) - {VOID}
-        assert (road in present, sea in present) == (car in present, boat in present)
-        assert len(present) <= 5
-        for ground in present & {road, sea}:
-            pixels = image[labels == ground]
-            looks[ground].append([*pixels.mean(axis=0), *pixels.std(axis=0)])
-    gap = np.abs(np.mean(looks[road], axis=0) - np.mean(looks[sea], axis=0))
-    assert (gap < 0.5 * np.std(looks[road], axis=0)).all()
+        (ground,) = present & clues.keys()
+        assert present & set(clues.values()) <= {clues[ground]}
+        columns = np.nonzero(labels == clues[ground])[1]
+        assert (columns < 64).all() or (columns >= 192).all()
+        without_clue += [] if len(columns) else [ground]
+        pixels = image[labels == ground]
+        looks[ground].append([*pixels.mean(axis=0), *pixels.std(axis=0)])
+    assert [without_clue.count(ground) for ground in clues] == [12, 12, 12]
+    gap = np.ptp([np.mean(each, axis=0) for each in looks.values()], axis=0)
+    assert (gap < 0.5 * np.std(looks[number("road")], axis=0)).all()
 
 
 def test_the_reported_scenes_hold_every_class_and_a_little_void():
@@ -68,11 +80,13 @@ def test_the_reported_scenes_hold_every_class_and_a_little_void():
     assert len(shares) == 8 and min(shares) > 0.01 and max(shares) < 0.45
 
 
-def test_hha_finds_the_scenes_level_ground():
-    split = opened("demo", None).split("test", "hha")
+@pytest.mark.parametrize(("pictures", "centimetres"), [("scenes", 10), ("panoramas", 15)])
+def test_hha_finds_the_scenes_level_ground(pictures, centimetres):
+    """The ground reaches 9.6 m, where an error of one degree in gravity is 17 cm."""
+    split = opened("demo", None, options={"pictures": pictures}).split("test", "hha")
     grass = split.dataset.classes.index("grass")
     ground = np.concatenate([split.image(index)[split.labels(index) == grass] for index in range(24)])
-    assert np.median(ground[:, 1]) <= 10
+    assert np.median(ground[:, 1]) <= centimetres
     assert abs(np.median(ground[:, 2]) - 38) <= 2
 
 

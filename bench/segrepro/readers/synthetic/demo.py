@@ -21,7 +21,7 @@ _VOID_ID = 255
 
 
 class DemoOptions(Definition):
-    pictures: Literal["scenes", "objects"] = "scenes"
+    pictures: Literal["scenes", "panoramas", "objects"] = "scenes"
 
 
 class Demo(Reader):
@@ -29,7 +29,8 @@ class Demo(Reader):
 
     def __init__(self, definition: DatasetDefinition, root: Path) -> None:
         super().__init__(definition, root)
-        self.scenes = options_of(definition, DemoOptions).pictures == "scenes"
+        self._pictures = options_of(definition, DemoOptions).pictures
+        self.scenes = self._pictures != "objects"
         self.classes = scenes.CLASSES if self.scenes else objects.CLASSES
         self._sizes = {str(split): size for split, size in definition.splits.items()}
         if not self._sizes:
@@ -48,34 +49,40 @@ class Demo(Reader):
         return () if self.scenes else super().depth_paths(split, image_id, modality)
 
     def image(self, split: str, image_id: str) -> np.ndarray:
-        return (_scene(image_id) if self.scenes else _still_life(image_id)).image.copy()
+        return (_scene(self._pictures, image_id) if self.scenes else _still_life(image_id)).image.copy()
 
     def mask(self, split: str, image_id: str) -> np.ndarray:
-        labels = (_scene(image_id) if self.scenes else _still_life(image_id)).labels
+        labels = (_scene(self._pictures, image_id) if self.scenes else _still_life(image_id)).labels
         return np.where(labels == VOID, _VOID_ID, labels).astype(np.uint8)
 
     def instances(self, split: str, image_id: str) -> np.ndarray | None:
         return None if self.scenes else _still_life(image_id).instances.copy()
 
     def depth(self, split: str, image_id: str) -> np.ndarray:
-        return _scene(image_id).depth_mm / 1000
+        return _scene(self._pictures, image_id).depth_mm / 1000
 
     def hha(self, split: str, image_id: str) -> np.ndarray:
-        return _scene_hha(image_id).copy()
+        return _scene_hha(self._pictures, image_id).copy()
 
 
 @lru_cache(_KEPT_PICTURES)
-def _scene(image_id: str) -> scenes.Scene:
+def _scene(pictures: str, image_id: str) -> scenes.Scene:
+    if pictures == "panoramas":
+        return scenes.generate_panorama(f"panorama/{image_id}", _number(image_id))
     return scenes.generate_scene(f"scene/{image_id}")
 
 
 @lru_cache(_KEPT_PICTURES)
-def _scene_hha(image_id: str) -> np.ndarray:
-    scene = _scene(image_id)
+def _scene_hha(pictures: str, image_id: str) -> np.ndarray:
+    scene = _scene(pictures, image_id)
     return encode_hha(scene.depth_mm / 1000, scene.camera)
 
 
 @lru_cache(_KEPT_PICTURES)
 def _still_life(image_id: str) -> objects.StillLife:
-    empty = int(image_id.rpartition("_")[2]) % _EMPTY_EVERY == _EMPTY_EVERY - 1
+    empty = _number(image_id) % _EMPTY_EVERY == _EMPTY_EVERY - 1
     return objects.generate_still_life(f"objects/{image_id}", empty)
+
+
+def _number(image_id: str) -> int:
+    return int(image_id.rpartition("_")[2])

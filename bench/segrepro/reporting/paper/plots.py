@@ -52,9 +52,16 @@ def _inches(panel: Panel) -> tuple[float, float]:
         case Block():
             return max(7.0, 2.5 + 3 * len(panel.columns)), 0.9 + 0.36 * len(panel.lines)
         case Gallery():
-            return max(7.0, 2.0 * (1 + len(panel.headings))), 1.7 * len(panel.examples) + 1.4
+            rows = sum(_row_inches(example.image) for example in panel.examples)
+            return max(7.0, 2.0 * (1 + len(panel.headings))), rows + 1.4
         case Sheet():
             return 2.5 * _SHEET_COLUMNS, 2.1 * math.ceil(len(panel.pictures) / _SHEET_COLUMNS) + 0.6
+
+
+def _row_inches(photo: Path) -> float:
+    """A wide photo takes a lower row, which still has room for its name."""
+    with Image.open(photo) as image:
+        return min(max(2.3 * image.height / image.width, 0.7), 1.7)
 
 
 def _surface(area: SubFigure, panel: Surface) -> None:
