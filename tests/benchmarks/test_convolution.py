@@ -82,13 +82,13 @@ def test_no_shape_is_slower_than_stock(benchmark, record, learns):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"),
+    ("name", "settings", "rate"),
     [
-        ("light-dcnn", {"width": sized(0.5, 0.125), "input_size": 96}),
-        ("dilatednet-plus", {"trunk": sized("resnet18", "narrow-resnet")}),
+        ("light-dcnn", {"width": sized(0.5, 0.125), "input_size": 96}, 3e-4),
+        ("dilatednet-plus", {"trunk": sized("resnet18", "narrow-resnet")}, 2e-3),
     ],
 )
-def test_a_trained_model_keeps_its_miu(benchmark, record, name, settings):
+def test_a_trained_model_keeps_its_miu(benchmark, record, name, settings, rate):
     """Light-DCNN is the harder case: where two values nearly tie, rounding decides where it unpools to."""
     classes, size, tested = 12, (96, 96), sized(96, 4)
     images, labels = (
@@ -96,7 +96,7 @@ def test_a_trained_model_keeps_its_miu(benchmark, record, name, settings):
     )
     images, labels = images.permute(0, 3, 1, 2), labels.short()
     model = CPU.place(build_model(name, "demo", classes, **settings))
-    optimiser = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
+    optimiser = torch.optim.AdamW(model.parameters(), rate, fused=True)
     for chosen in torch.randint(tested, len(images), (sized(100, 1), 4), generator=torch.manual_seed(0)):
         optimiser.zero_grad()
         with fast_path(CPU):

@@ -127,6 +127,7 @@ def test_an_input_that_needs_no_gradient_gets_none_computed():
         (WINOGRAD, (8, 2048, 7, 9), 64, {"padding": (2, 2), "dilation": 2}),
         (MATRIX, (1, 512, 14, 14), 4096, {"kernel": 7, "padding": (0, 0)}),
         (STOCK, (1, 2048, 16, 16), 64, {"padding": (24, 24), "dilation": 24}),  # one cell in each tile
+        (MATRIX, (4, 512, 8, 8), 4096, {"kernel": 7, "padding": (3, 3)}),
         (STOCK, (1, 3, 224, 224), 64, {}),
         (STOCK, (8, 32, 16, 16), 32, {}),
     ],

@@ -11,11 +11,15 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from segrepro.hardware import Hardware
-from segrepro.kernels import fast_path
-from segrepro.kernels.convolution import _winograd_cpu, choice, fusion
+from segrepro.kernels.convolution import _winograd_cpu, choice, fusion, plans
 from segrepro.kernels.fast_path import ForwardPasses, forward_pass
 
 CPU = Hardware(torch.device("cpu"), "float32", fast_path=True)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_plans(monkeypatch):
+    monkeypatch.setattr(plans, "_plans", {})
 
 
 @pytest.fixture
@@ -23,9 +27,9 @@ def kernel_calls(monkeypatch):
     """Lists the calls of Winograd's kernel, which small layers take too."""
     calls, kernel = [], _winograd_cpu.convolve
     monkeypatch.setattr(_winograd_cpu, "convolve", lambda *arguments: calls.append(1) or kernel(*arguments))
-    for name in ("_LEAST_GAIN", "_LEAST_PRODUCTS", "_LEAST_NARROW_PRODUCTS"):
+    for name in ("_LEAST_GAIN", "_LEAST_LEARNING_PRODUCTS", "_LEAST_PRODUCTS", "_LEAST_NARROW_PRODUCTS"):
         monkeypatch.setattr(choice, name, 0.001)
-    monkeypatch.setattr(fast_path, "_IS_X86", True)
+    monkeypatch.setattr(plans, "IS_X86", True)
     monkeypatch.setattr(fusion, "_LEAST_NARROW_VALUES", 0)
     torch.manual_seed(0)
     return calls
@@ -76,9 +80,17 @@ def test_each_kind_of_layer_matches_torch(kernel_calls, kind, options, fast):
     [(250, 512, 3, 2, 2), (128, 256, 7, 0, 1), (1024, 1024, 1, 0, 1), (4, 4, 7, 12, 4)],
 )
 def test_each_detour_matches_torch(inputs, outputs, kernel, padding, dilation, monkeypatch):
-    monkeypatch.setattr(fast_path, "_IS_X86", False)
+    monkeypatch.setattr(plans, "IS_X86", False)
     torch.manual_seed(0)
     assert_matches_torch(nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation), maps(inputs))
+
+
+def test_a_call_with_keywords_and_lists_is_read_too(kernel_calls):
+    features, weight = maps(), torch.randn(16, 16, 3, 3)
+    with forward_pass(CPU):
+        found = F.conv2d(features, weight=weight, padding=[1, 2]), F.conv2d(features, weight, None, 1, [1, 2])
+    torch.testing.assert_close(found, (F.conv2d(features, weight, padding=(1, 2)),) * 2, atol=1e-4, rtol=1e-4)
+    assert len(kernel_calls) == 2
 
 
 def test_other_precisions_devices_and_layouts_stay_with_torch(kernel_calls):
@@ -139,7 +151,7 @@ def test_shapes_that_gain_nothing_are_no_longer_looked_at():
         with passes(side):
             layer(features := maps(128, side, side))
             looked.append(torch.overrides.has_torch_function([features]))
-    assert looked == [True, True, False, fast_path._IS_X86]
+    assert looked == [True, True, False, plans.IS_X86]
 
 
 class Block(nn.Module):

@@ -9,8 +9,7 @@ from torch import nn
 
 import segrepro
 from segrepro.errors import InputError
-from segrepro.kernels import fast_path
-from segrepro.kernels.convolution import _winograd_cpu
+from segrepro.kernels.convolution import _winograd_cpu, plans
 from segrepro.profiling import measure, timing
 from segrepro.profiling.conditions import Conditions
 from segrepro.protocols import Prediction
@@ -218,14 +217,14 @@ def test_every_measure_runs_on_a_gpu():
         assert row.file_to_mask_images_per_second
 
 
-@pytest.mark.skipif(not fast_path._IS_X86, reason="Winograd's kernel is chosen on x86 alone")
+@pytest.mark.skipif(not plans.IS_X86, reason="Winograd's kernel is chosen on x86 alone")
 def test_a_row_names_its_path_and_counts_the_direct_convolution(monkeypatch):
     calls, kernel = [], _winograd_cpu.convolve
     monkeypatch.setattr(_winograd_cpu, "convolve", lambda *arguments: calls.append(1) or kernel(*arguments))
-    wide = nn.Sequential(nn.Conv2d(3, 128, 1), nn.Conv2d(128, 32, 3, padding=1))
+    wide = nn.Sequential(nn.Conv2d(3, 128, 1), nn.Conv2d(128, 64, 3, padding=1))
     (stock,) = profile(wide, mode="stock", measure="forward")
     assert not calls
     (eager,) = profile(wide, measure="forward")
     assert calls
     assert (stock.path, eager.path) == ("stock", "fast")
-    assert stock.gflops == eager.gflops == pytest.approx(2 * 32 * 32 * (3 * 128 + 9 * 128 * 32) / 1e9)
+    assert stock.gflops == eager.gflops == pytest.approx(2 * 32 * 32 * (3 * 128 + 9 * 128 * 64) / 1e9)

@@ -16,17 +16,13 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from segrepro.hardware import Hardware
 from segrepro.kernels.attention import attention
-from segrepro.kernels.convolution.calls import READERS, Call, are_float32, need_gradients
-from segrepro.kernels.convolution.choice import MATRIX, STOCK, choose, detour, has_narrow_map
-from segrepro.kernels.convolution.fusion import Fusion, is_worth_fusing
+from segrepro.kernels.convolution.calls import READERS, Call
+from segrepro.kernels.convolution.choice import IS_AVX2, detour, needs_detour
+from segrepro.kernels.convolution.fusion import Fusion
+from segrepro.kernels.convolution.plans import Plan, plan_for
 from segrepro.kernels.int8 import Int8
 
-_CAPABILITY = torch.backends.cpu.get_cpu_capability()
-_IS_X86 = _CAPABILITY in ("AVX2", "AVX512")
-
-FORMS: dict[Any, Callable[..., Any]] = (
-    {F.scaled_dot_product_attention: attention} if _CAPABILITY == "AVX2" else {}
-)
+FORMS: dict[Any, Callable[..., Any]] = {F.scaled_dot_product_attention: attention} if IS_AVX2 else {}
 """Quicker forms of other functions. Each takes its function's arguments, and may return None to decline.
 
 A gain in attention has been measured only with AVX2."""
@@ -59,7 +55,7 @@ class ForwardPasses:
     def __call__(self, shapes: Hashable) -> Iterator[None]:
         with forward_pass(self._stock if shapes in self._unchanged else self._hardware) as path:
             yield
-        # A pass that was counted or compiled says nothing of the next.
+        # A compiled pass shows no calls, and would be compiled again without the fast path.
         if path is not None and path.saw_convolution and not path.is_used:
             self._unchanged.add(shapes)
 
@@ -76,30 +72,24 @@ class _FastPath(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = None if torch.compiler.is_compiling() else self._fusion.follow(func, args, kwargs)
+        if torch.compiler.is_compiling():
+            call = READERS[func](*args, **kwargs) if func in READERS else None
+            return detour(call) if call is not None and needs_detour(call) else func(*args, **kwargs)
+        result = self._fusion.follow(func, args, kwargs)
         if func in READERS:
-            call = READERS[func](*args, **kwargs)
-            result = None if call is None else self._convolve(call)
-        elif result is None and func in FORMS and not _is_observed():
-            result = FORMS[func](*args, **kwargs)
-        if result is None:
-            return func(*args, **kwargs)
-        if not torch.compiler.is_compiling():
-            self.is_used = True
-        return result
+            self.saw_convolution = True
+            if planned := plan_for(func, args, kwargs):
+                self.is_used = True
+                return self._convolve(*planned)
+        elif func in FORMS:
+            result = None if _is_observed() else FORMS[func](*args, **kwargs)
+            self.is_used |= result is not None or _is_observed()
+        return func(*args, **kwargs) if result is None else result
 
-    def _convolve(self, call: Call) -> Tensor | None:
-        if _is_observed():
-            return detour(call)
-        self.saw_convolution = True
-        if not (_IS_X86 and are_float32(*call[:3])) or torch.is_autocast_enabled("cpu"):
-            return detour(call)
-        method = choose(call)
-        if method is not MATRIX and has_narrow_map(call) and need_gradients(*call[:3]):
-            return detour(call)
-        if is_worth_fusing(call):
-            return self._fusion.start(call, method)
-        return None if method is STOCK else method(call)
+    def _convolve(self, call: Call, plan: Plan) -> Tensor:
+        if plan.method is None or _is_observed():
+            return detour(call) if needs_detour(call) else call.stock()
+        return self._fusion.start(call, plan.method) if plan.fuses else plan.method(call)
 
 
 def _is_observed() -> bool:

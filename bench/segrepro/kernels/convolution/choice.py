@@ -14,15 +14,16 @@ from segrepro.kernels.convolution.calls import Call, need_gradients
 from segrepro.kernels.convolution.finish import NO_FINISH, Finish
 
 NARROW_CHANNELS = 64
-_LEAST_PRODUCTS, _LEAST_NARROW_PRODUCTS = 2**24, 2**27
+_LEAST_LEARNING_PRODUCTS, _LEAST_PRODUCTS, _LEAST_NARROW_PRODUCTS = 2**24, 2**26, 2**27
 """Below these multiply-adds, a call gains too little to repay our overheads, and compiling the kernels."""
 _LEAST_GAIN = 1.3
 _MANY_WEIGHTS, _FEW_CELLS = 2**20, 512
 _HUGE_WEIGHTS, _FEW_POINTWISE_CELLS = 2**22, 32
+_UNCACHED_WEIGHTS = 2**26
 _LEAST_POINTWISE_CHANNELS, _LEAST_WINDOW_CHANNELS = 64, 128
 _MOST_WINDOW_VALUES = 2**25
-# With AVX-512, oneDNN has other kernels for the weight gradient, and no gain over them has been measured.
-_SLOW_WEIGHT_GRADIENT = torch.backends.cpu.get_cpu_capability() == "AVX2"
+IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+"""Where oneDNN's weight gradient is slow. With AVX-512 it has other kernels, which have not been measured."""
 
 
 class Method(NamedTuple):
@@ -52,29 +53,34 @@ DEPTHWISE = STOCK._replace(weight_gradient=depthwise.weight_gradient)
 
 def choose(call: Call) -> Method:
     """For float32 on an x86 processor."""
-    if _SLOW_WEIGHT_GRADIENT and need_gradients(call.weight) and depthwise.gains(call):
+    if IS_AVX2 and need_gradients(call.weight) and depthwise.gains(call):
         return DEPTHWISE
-    least = _LEAST_PRODUCTS if max(call.weight.shape[:2]) > NARROW_CHANNELS else _LEAST_NARROW_PRODUCTS
-    if call.groups != 1 or call.weight.numel() * call.cells < least:
+    if call.groups != 1:
         return STOCK
-    if winograd.expected_gain(call) >= (1 if _has_few_cells(call) else _LEAST_GAIN):
+    products, learns = call.weight.numel() * call.cells, need_gradients(call.weight)
+    least = _LEAST_LEARNING_PRODUCTS if learns else _LEAST_PRODUCTS
+    if products >= (least if max(call.weight.shape[:2]) > NARROW_CHANNELS else _LEAST_NARROW_PRODUCTS) and (
+        winograd.expected_gain(call) >= (1 if _has_few_cells(call) else _LEAST_GAIN)
+    ):
         return WINOGRAD
     if call.transposed:
         return STOCK
     if _is_fully_connected(call):
         return MATRIX
-    return MATRIX_WEIGHT_GRADIENT if _SLOW_WEIGHT_GRADIENT and _has_cheap_windows(call) else STOCK
+    is_large = products >= (least if has_narrow_map(call) else _LEAST_PRODUCTS)
+    return MATRIX_WEIGHT_GRADIENT if IS_AVX2 and learns and is_large and _has_cheap_windows(call) else STOCK
 
 
-def detour(call: Call) -> Tensor | None:
+def needs_detour(call: Call) -> bool:
+    is_simple = not call.transposed and call.groups == call.stride == 1
+    return is_simple and (_has_few_cells(call) or has_narrow_map(call))
+
+
+def detour(call: Call) -> Tensor:
     """The result by torch's other operators, in any precision, where oneDNN has a slow path."""
-    if call.transposed or call.groups != 1 or call.stride != 1:
-        return None
     if _has_few_cells(call):
         return matrix.convolve(call)
-    if has_narrow_map(call):
-        return call._replace(features=matrix.padded_features(call), padding=(0, 0)).stock()
-    return None
+    return call._replace(features=matrix.padded_features(call), padding=(0, 0)).stock()
 
 
 def has_narrow_map(call: Call) -> bool:
@@ -88,9 +94,10 @@ def _has_few_cells(call: Call) -> bool:
 
 
 def _is_fully_connected(call: Call) -> bool:
-    """Like VGG's fc6 and fc7. Padding would favour oneDNN, which skips the taps that fall on it."""
+    """Like VGG's fc6 and fc7. Padding favours oneDNN, which skips the taps that fall on it."""
     most = _FEW_POINTWISE_CELLS if call.kernel == 1 else _FEW_CELLS
-    return call.weight.numel() >= _HUGE_WEIGHTS and call.cells <= most and not any(call.padding)
+    least = _UNCACHED_WEIGHTS if any(call.padding) else _HUGE_WEIGHTS
+    return call.weight.numel() >= least and call.cells <= most
 
 
 def _has_cheap_windows(call: Call) -> bool:
@@ -99,7 +106,8 @@ def _has_cheap_windows(call: Call) -> bool:
     if call.kernel == 1:
         return min(outputs, channels) >= _LEAST_POINTWISE_CHANNELS
     values = call.cells * channels * call.kernel**2
-    return min(outputs, channels) >= _LEAST_WINDOW_CHANNELS and values <= _MOST_WINDOW_VALUES
+    narrowest = outputs if has_narrow_map(call) else min(outputs, channels)
+    return narrowest >= _LEAST_WINDOW_CHANNELS and values <= _MOST_WINDOW_VALUES
 
 
 class _Differentiable(torch.autograd.Function):

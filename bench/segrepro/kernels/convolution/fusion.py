@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.weak import WeakIdKeyDictionary
 
 from segrepro.kernels._lanes import LANES
 from segrepro.kernels.convolution.calls import Call, are_float32, empty_maps, need_gradients
@@ -35,8 +34,8 @@ _READ_NO_VALUES = {Tensor.dim, Tensor.size, torch._assert} | {
     getattr(Tensor, name).__get__ for name in ("ndim", "shape", "dtype", "device")
 }
 
-_last_steps = WeakIdKeyDictionary()
-"""For each weight, the last step that its convolution could have included in the latest forward pass."""
+_last_steps: dict[int, int] = {}
+"""For each living weight's id, the last step that its convolution could have taken in on the latest pass."""
 
 
 @dataclass
@@ -64,10 +63,10 @@ class Fusion:
     def __init__(self) -> None:
         self._stages: list[_Stage] = []
         self._last_step = 0
-        self._seen = WeakIdKeyDictionary()
+        self._seen: dict[int, tuple[weakref.ref[Tensor], int]] = {}
 
     def start(self, call: Call, method: Method) -> Tensor:
-        self._call, self._method, self._last_step = call, method, _last_steps.get(call.weight, 0)
+        self._call, self._method, self._last_step = call, method, _last_steps.get(id(call.weight), 0)
         return self._advance(0, NO_FINISH, None)
 
     def follow(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
@@ -95,7 +94,11 @@ class Fusion:
 
     def close(self) -> None:
         self._settle()
-        _last_steps.update(self._seen)
+        for key, (reference, step) in self._seen.items():
+            if (weight := reference()) is not None and (step or key in _last_steps):
+                if key not in _last_steps:
+                    weakref.finalize(weight, _last_steps.pop, key, None)
+                _last_steps[key] = step
 
     def _extended(
         self, finish: Finish, current: Tensor, step: int, in_place: bool, args: Any, kwargs: dict[str, Any]
@@ -124,7 +127,7 @@ class Fusion:
         """The tensor after `step`: its values if no more steps are expected, or else a placeholder."""
         is_last = step >= self._last_step
         if is_last:
-            values = self._method.forward(self._call, finish)
+            values = self._late(self._call, finish) if step else self._method.forward(self._call, finish)
             target = values if target is None else _filled(target, values)
         elif target is None:
             # Code that goes round torch's Python functions must not mistake it for values.
@@ -132,6 +135,11 @@ class Fusion:
             target.as_strided_(self._call.output_shape, (0, 0, 0, 0))
         self._stages.append(_Stage(weakref.ref(target), step, None if is_last else finish))
         return target
+
+    def _late(self, call: Call, finish: Finish) -> Tensor:
+        """The model may have turned gradients or autocast on since it called the convolution."""
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return self._method.forward(call, finish)
 
     def _settle(self) -> None:
         if not self._stages:
@@ -141,10 +149,10 @@ class Fusion:
         kept = [(stage, tensor) for stage in stages if (tensor := stage.tensor()) is not None]
         for stage, tensor in kept:
             if stage.finish is not None:
-                with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                    _filled(tensor, self._method.forward(call, stage.finish))
+                _filled(tensor, self._late(call, stage.finish))
         step = kept[0][0].step if kept else 0
-        self._seen[call.weight] = min(step, self._seen.get(call.weight, step))
+        _, earlier = self._seen.get(id(call.weight), (None, step))  # A shared layer takes the least.
+        self._seen[id(call.weight)] = weakref.ref(call.weight), min(step, earlier)
 
 
 def _filled(placeholder: Tensor, values: Tensor) -> Tensor:

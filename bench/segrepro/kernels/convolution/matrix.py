@@ -25,6 +25,8 @@ def input_gradient(call: Call, upstream: Tensor) -> Tensor:
 
 def weight_gradient(call: Call, upstream: Tensor) -> Tensor:
     rows = upstream.permute(0, 2, 3, 1).flatten(0, 2).T @ _windows(call).flatten(0, 2)
+    if call.kernel == 1:  # DistributedDataParallel compares the strides even of sides of 1.
+        return rows.as_strided(call.weight.shape, (rows.shape[1], 1, *call.weight.stride()[2:]))
     return rows.view(len(rows), call.kernel, call.kernel, -1).permute(0, 3, 1, 2)
 
 
