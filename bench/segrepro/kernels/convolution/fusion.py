@@ -25,7 +25,7 @@ _LEAST_VALUES, _LEAST_NARROW_VALUES = 2**18, 2**21
 
 _NORMALISE, _ADD, _RELU = 1, 2, 3
 _IN_PLACE = {Tensor.add_, Tensor.__iadd__, Tensor.relu_, torch.relu_}
-_STEPS = {
+_STEPS: dict[Any, int] = {
     F.batch_norm: _NORMALISE,
     **dict.fromkeys((torch.add, Tensor.add, Tensor.__add__, Tensor.add_, Tensor.__iadd__), _ADD),
     **dict.fromkeys((F.relu, torch.relu, Tensor.relu, Tensor.relu_, torch.relu_), _RELU),

@@ -52,7 +52,9 @@ def plan_for(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Call, Plan] 
         *tensors,
         *args[3:],
     )
-    if (known := _plans.get(key, False)) is False:
+    try:
+        known = _plans[key]
+    except KeyError:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         call = READERS[func](*args)
