@@ -51,6 +51,8 @@ def test_usual_layouts(tmp_path, image, mask):
         ("sky cat dog bird", 3, False),  # so few masks may well lack a class
         ("background cat dog bird", 20, False),
         ("Farm cat dog", 20, False),
+        ("c0 c1 c2 c3", 20, False),
+        ("type_A type_B type_C type_D", 20, False),
         ("0,Farm 1,sky 2,cat 3,dog", 20, False),
     ],
 )

@@ -44,6 +44,8 @@ _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 _FIRST_NAMES = _VOID_NAMES | {"background", "bg"}
 _NEGATIONS = frozenset({"no", "not", "non", "other", "unknown"})
 _PLURAL = re.compile(r"[^su]s$", re.IGNORECASE)
+_SERIAL = re.compile(r"\d+|(?<![^\W_])\w$")
+"""What tells "class 0" from "class 1", or "type A" from "type B"."""
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|file){0,2}(id|name|path)?s?")
 _EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
@@ -68,7 +70,8 @@ class ClassList:
         first, *others = self.names
         if not self.untested_title or highest_id != len(others) - 1:
             return None
-        if not (exhaustive or _stands_out(first, others)):
+        in_a_series = _SERIAL.sub("", first) == _SERIAL.sub("", others[0])
+        if in_a_series or not (exhaustive or _stands_out(first, others)):
             return None
         return (
             f'{self.untested_title}: "{first}" may be a heading or class 0, since no mask holds '

@@ -244,7 +244,7 @@ def evaluate_masks(
         raise InputError(
             "There is nothing to score: no truth has a labelled pixel. Check the masks and --void."
         )
-    highest = int(np.flatnonzero(counts["plain"].any(axis=(0, 1)))[-1])
+    highest = int(np.flatnonzero(counts["plain"].sum(axis=0).any(axis=0))[-1])
     if not rules.mapping and (fault := rules.classes.title_fault(highest, exhaustive=False)):
         raise InputError(fault)
     arrays = tally.arrays()
