@@ -47,8 +47,7 @@ def test_usual_layouts(tmp_path, image, mask):
         ("Farm sky cat dog", 3, True),
         ("Animals Grass Cat Dog", 3, True),
         ("farm background cat dog", 3, True),
-        ("farm sky cat dog", 20, True),
-        ("sky cat dog bird", 3, False),  # so few masks may well lack a class
+        ("sky cat dog bird", 20, False),  # a sound dataset may lack its last class
         ("background cat dog bird", 20, False),
         ("Farm cat dog", 20, False),
         ("c0 c1 c2 c3", 20, False),

@@ -34,7 +34,6 @@ CLASS_LISTS = (
 )
 ID2LABEL = "id2label.json"
 _ENOUGH_BINARY_MASKS = 200
-_MASKS_TO_SHOW_EVERY_CLASS = 20
 
 
 class FolderOptions(Definition):
@@ -342,7 +341,7 @@ class Folder(Reader):
         unread, highest, count = iter(masks.items()), 0, 1
         while highest < last and (batch := dict(islice(unread, count))):
             highest, count = max(highest, *map(int, self.hashes.named(batch, highest_in).values())), 4 * count
-        fault = listed.title_fault(highest, exhaustive=len(masks) >= _MASKS_TO_SHOW_EVERY_CLASS)
+        fault = listed.title_fault(highest)
         return [fault] if fault else []
 
     @cached_property

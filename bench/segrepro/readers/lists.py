@@ -44,7 +44,6 @@ _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 _FIRST_NAMES = _VOID_NAMES | {"background", "bg"}
 _NEGATIONS = frozenset({"no", "not", "non", "other", "unknown"})
 _PLURAL = re.compile(r"[^su]s$", re.IGNORECASE)
-_SERIAL = re.compile(r"\d+|(?<![^\W_])\w$")
 """What tells "class 0" from "class 1", or "type A" from "type B"."""
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|file){0,2}(id|name|path)?s?")
@@ -62,16 +61,10 @@ class ClassList:
     untested_title: Path | None = field(default=None, compare=False)
     """The file of an unnumbered list whose first line could yet be a title, which only masks can show."""
 
-    def title_fault(self, highest_id: int, *, exhaustive: bool) -> str | None:
-        """A title takes id 0, and so leaves the last name with an id that no mask holds.
-
-        A few masks may lack a class by chance, so unless they are `exhaustive` the title must stand out.
-        """
+    def title_fault(self, highest_id: int) -> str | None:
+        """A title takes id 0, and so leaves the last name with an id that no mask holds."""
         first, *others = self.names
         if not self.untested_title or highest_id != len(others) - 1:
-            return None
-        in_a_series = _SERIAL.sub("", first) == _SERIAL.sub("", others[0])
-        if in_a_series or not (exhaustive or _stands_out(first, others)):
             return None
         return (
             f'{self.untested_title}: "{first}" may be a heading or class 0, since no mask holds '
@@ -96,7 +89,10 @@ def read_class_list(path: Path) -> ClassList:
     entries = (_under_header(rows) or _in_one_form(rows) or _names(rows)) if rows else []
     listed = _class_list(entries, path)
     bare = len(rows) == len(entries) > 2 and all(entry == _Entry(entry.name) for entry in entries)
-    if bare and not _FIRST_NAMES.intersection(_words(listed.names[0])) and not names_void(listed.names[-1]):
+    first, *others = listed.names
+    # A sound dataset may lack its last class too, so masks count only against a line that stands out.
+    suspect = bare and _stands_out(first, others) and not _FIRST_NAMES.intersection(_words(first))
+    if suspect and not names_void(others[-1]):
         return replace(listed, untested_title=path)
     return listed
 

@@ -245,7 +245,7 @@ def evaluate_masks(
             "There is nothing to score: no truth has a labelled pixel. Check the masks and --void."
         )
     highest = int(np.flatnonzero(counts["plain"].sum(axis=0).any(axis=0))[-1])
-    if not rules.mapping and (fault := rules.classes.title_fault(highest, exhaustive=False)):
+    if not rules.mapping and (fault := rules.classes.title_fault(highest)):
         raise InputError(fault)
     arrays = tally.arrays()
     if rules.void is not None and rules.classes.file_ids.get(rules.void, VOID) != VOID:
