@@ -30,7 +30,8 @@ def kernel_calls(monkeypatch):
     for name in ("_LEAST_GAIN", "_LEAST_LEARNING_PRODUCTS", "_LEAST_PRODUCTS", "_LEAST_NARROW_PRODUCTS"):
         monkeypatch.setattr(choice, name, 0.001)
     monkeypatch.setattr(plans, "IS_X86", True)
-    monkeypatch.setattr(fusion, "_LEAST_NARROW_VALUES", 0)
+    for name in ("_LEAST_VALUES", "_LEAST_WINOGRAD_VALUES"):
+        monkeypatch.setattr(fusion, name, 0)
     torch.manual_seed(0)
     return calls
 

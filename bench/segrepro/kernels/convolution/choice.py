@@ -13,7 +13,7 @@ from segrepro.kernels.convolution import depthwise, matrix, winograd
 from segrepro.kernels.convolution.calls import Call, need_gradients
 from segrepro.kernels.convolution.finish import NO_FINISH, Finish
 
-NARROW_CHANNELS = 64
+_NARROW_CHANNELS = 64
 _LEAST_LEARNING_PRODUCTS, _LEAST_PRODUCTS, _LEAST_NARROW_PRODUCTS = 2**24, 2**26, 2**27
 """Below these multiply-adds, a call gains too little to repay our overheads, and compiling the kernels."""
 _LEAST_GAIN = 1.3
@@ -59,7 +59,7 @@ def choose(call: Call) -> Method:
         return STOCK
     products, learns = call.weight.numel() * call.cells, need_gradients(call.weight)
     least = _LEAST_LEARNING_PRODUCTS if learns else _LEAST_PRODUCTS
-    if products >= (least if max(call.weight.shape[:2]) > NARROW_CHANNELS else _LEAST_NARROW_PRODUCTS) and (
+    if products >= (least if max(call.weight.shape[:2]) > _NARROW_CHANNELS else _LEAST_NARROW_PRODUCTS) and (
         winograd.expected_gain(call) >= (1 if _has_few_cells(call) else _LEAST_GAIN)
     ):
         return WINOGRAD

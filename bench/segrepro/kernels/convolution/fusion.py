@@ -17,11 +17,13 @@ from torch.nn import functional as F
 
 from segrepro.kernels._lanes import LANES
 from segrepro.kernels.convolution.calls import Call, are_float32, empty_maps, need_gradients
-from segrepro.kernels.convolution.choice import NARROW_CHANNELS, Method
+from segrepro.kernels.convolution.choice import WINOGRAD, Method
 from segrepro.kernels.convolution.finish import NO_FINISH, Finish
 
-_LEAST_VALUES, _LEAST_NARROW_VALUES = 2**18, 2**21
-"""Of the result. Separate passes over fewer take less time than keeping track of them."""
+_LEAST_WINOGRAD_VALUES, _LEAST_VALUES = 2**19, 2**21
+"""Of the result. Separate passes over fewer take less time than keeping track of them.
+
+After torch's convolution, the fused steps are still one pass of their own."""
 
 _NORMALISE, _ADD, _RELU = 1, 2, 3
 _IN_PLACE = {Tensor.add_, Tensor.__iadd__, Tensor.relu_, torch.relu_}
@@ -48,9 +50,9 @@ class _Stage:
     """What is still to be computed, or None if the tensor holds its values."""
 
 
-def is_worth_fusing(call: Call) -> bool:
+def is_worth_fusing(call: Call, method: Method) -> bool:
     outputs = call.output_shape[1]
-    least = _LEAST_VALUES if outputs > NARROW_CHANNELS else _LEAST_NARROW_VALUES
+    least = _LEAST_WINOGRAD_VALUES if method is WINOGRAD else _LEAST_VALUES
     return outputs % LANES == 0 and outputs * call.cells >= least and not need_gradients(*call[:3])
 
 

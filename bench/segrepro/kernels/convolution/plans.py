@@ -66,7 +66,8 @@ def _decide(call: Call) -> Plan | None:
     detour = Plan(call[3:]) if needs_detour(call) else None
     if not (IS_X86 and are_float32(*call[:3])) or torch.is_autocast_enabled("cpu"):
         return detour
-    method, fuses = choose(call), is_worth_fusing(call)
+    method = choose(call)
+    fuses = is_worth_fusing(call, method)
     # With AVX2, a narrow map's backward pass is quicker without the detour.
     if not IS_AVX2 and method is not MATRIX and has_narrow_map(call) and need_gradients(*call[:3]):
         return detour
