@@ -30,6 +30,7 @@ def race(versus, tmp_path):
             pairs, title = scenes(IMAGES, size), f"generated {size[1]}×{size[0]} images of {classes} classes"
         recipe = Catalog().recipe(changes.pop("recipe", "holistic"), form).model_copy(update=changes)
         root = write_pairs(tmp_path, pairs, classes, "train")
+        write_pairs(root, scenes(1, (8, 8)), classes)  # or a fifth of the others would become `val`
         entry = Race(root, model, settings, classes, recipe, device, repeats, precision)
         with ExitStack() as stack:
             ours = stack.enter_context(apart(Ours, entry))
