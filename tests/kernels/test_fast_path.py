@@ -6,6 +6,7 @@ import timm
 import torch
 import torchvision
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
@@ -146,6 +147,23 @@ def test_activation_checkpointing_gives_the_same_gradients(kernel_calls, reentra
     torch.testing.assert_close(features.grad, expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(256, 512, 3), (4, 4, 9)])
+def test_a_checkpointed_layer_takes_no_detour(inputs, outputs, kernel, monkeypatch):
+    monkeypatch.setattr(plans, "IS_X86", False)
+    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+    block = Block(lambda block, x: checkpoint(layer, x, use_reentrant=False))
+    block.conv, block.norm = layer, None
+    assert_matches_torch(block, maps(inputs))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_forward_derivative_is_kept(kernel_calls):
+    layer, features, tangent = nn.Conv2d(16, 16, 3, bias=False).requires_grad_(False), maps(), maps()
+    with forward_pass(CPU), forward_ad.dual_level():
+        found = forward_ad.unpack_dual(layer(forward_ad.make_dual(features, tangent))).tangent
+    torch.testing.assert_close(found, layer(tangent))
+
+
 def test_shapes_that_gain_nothing_are_no_longer_looked_at():
     passes, layer, looked = ForwardPasses(CPU), nn.Conv2d(128, 128, 3), []
     for side in (4, 32, 4, 32):
@@ -236,7 +254,8 @@ def test_a_model_may_stop_doing_what_it_did(kernel_calls, body):
     assert_infers_as_torch(block, features)
 
 
-def test_the_second_pass_runs_a_residual_block_as_one_kernel(kernel_calls):
+def test_the_second_pass_runs_a_residual_block_as_one_kernel(kernel_calls, monkeypatch):
+    monkeypatch.setattr(torch.jit, "last_executed_optimized_graph", lambda: None)  # Other tests run scripts.
     block = frozen(Block(residual))
     infer(block, maps())
     with torch.profiler.profile() as profiler:
@@ -259,6 +278,53 @@ def test_code_that_goes_round_python_gets_values(kernel_calls):
     scripted = torch.jit.script(nn.Tanh())
     block = frozen(Block(lambda block, x: scripted(block.conv(scripted(block.norm(block.conv(x)))))))
     assert_infers_as_torch(block, maps())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        torch.jit.script,
+        lambda layer: torch.jit.trace(layer, maps()),
+        lambda layer: torch.compile(layer, backend="eager"),
+    ],
+    ids=["scripted", "traced", "compiled"],
+)
+def test_a_branch_that_goes_round_python_gets_values(kernel_calls, convert):
+    branch = convert(nn.Tanh())
+    block = frozen(Block(lambda block, x: (y := block.norm(block.conv(x))) + branch(y)))
+    for _ in range(2):
+        assert_infers_as_torch(block, maps())
+
+
+class Reversed(torch.autograd.Function):
+    """Calls a function, and reverses the gradient of the same shape."""
+
+    @staticmethod
+    def forward(ctx, function, features, leaf):
+        return function(features)
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return None, None, -upstream
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda block, x, leaf: block.norm(Reversed.apply(block.conv, x, leaf)).relu(),
+        lambda block, x, leaf: Reversed.apply(block.norm, block.conv(x), leaf).relu(),
+    ],
+    ids=["around the convolution", "around a later step"],
+)
+def test_a_custom_function_keeps_its_gradient(kernel_calls, body):
+    features, leaf = maps(), maps().requires_grad_()
+    block = frozen(Block(lambda block, x: body(block, x, leaf)))
+    expected = torch.autograd.grad(block(features).square().sum(), leaf)
+    for _ in range(2):
+        found = torch.autograd.grad(infer(block, features, torch.enable_grad).square().sum(), leaf)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        infer(block, features, torch.no_grad)
 
 
 def test_changed_weights_take_effect_at_once(kernel_calls):

@@ -33,6 +33,14 @@ def test_attention(queries, keys, depth, scale):
     torch.testing.assert_close(attention(query, key, value, scale=scale), expected.float(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (1, 0, 2, 3)])
+def test_attention_has_the_layout_of_its_query_so_that_views_work(order):
+    tokens = torch.empty_permuted((2, 3, 128, 32), order).normal_()
+    found = attention(tokens, tokens, tokens)
+    assert found.stride() == tokens.stride()
+    torch.testing.assert_close(found, F.scaled_dot_product_attention(*[tokens] * 3), atol=1e-4, rtol=0)
+
+
 def test_attention_leaves_other_calls_to_torch():
     tokens = torch.randn(1, 2, 128, 32)
     assert attention(tokens, tokens, tokens) is not None

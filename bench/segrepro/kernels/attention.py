@@ -48,12 +48,11 @@ def attention(
     """`F.scaled_dot_product_attention` of (N, heads, tokens, depth) float32, or None for another call."""
     if attn_mask is not None or dropout_p or is_causal or not all(map(_suits, (query, key, value))):
         return None
-    (images, heads, queries, depth), keys = query.shape, key.shape[2]
+    (images, heads), depth, keys = query.shape[:2], query.shape[3], key.shape[2]
     if not key.shape == value.shape == (images, heads, keys, depth) or keys > MOST_KEYS or (scale or 0) < 0:
         return None
-    # In this order, the caller's joining of the heads copies nothing.
-    result = query.new_empty(images, queries, heads, depth)
-    arrays = [each.detach().numpy() for each in (query, key, value, result.transpose(1, 2))]
+    result = torch.empty_like(query)  # The layout of torch's result, on which the caller's views rely.
+    arrays = [each.detach().numpy() for each in (query, key, value, result)]
     factor = math.log2(math.e) * (depth**-0.5 if scale is None else scale)
     heads_in_all, threads = list(product(range(images), range(heads))), torch.get_num_threads()
 
@@ -66,7 +65,7 @@ def attention(
             _attend(*(array[head] for array in arrays), factor, *room)
 
     parallel_map(attend, range(threads))
-    return result.transpose(1, 2)
+    return result
 
 
 def _suits(tokens: Tensor) -> bool:

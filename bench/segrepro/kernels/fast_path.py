@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
@@ -88,15 +89,21 @@ class _FastPath(TorchFunctionMode):
 
     def _convolve(self, call: Call, plan: Plan) -> Tensor:
         if plan.method is None or _is_observed():
-            return detour(call) if needs_detour(call) else call.stock()
+            return detour(call) if needs_detour(call) and not _is_checkpointed() else call.stock()
         return self._fusion.start(call, plan.method) if plan.fuses else plan.method(call)
 
 
 def _is_observed() -> bool:
-    """FLOP counters, compilers, tracers and `torch.func` see only torch's own operators."""
+    """FLOP counters, compilers, tracers, `torch.func` and forward AD see only torch's own operators."""
     return (
         torch.compiler.is_compiling()
         or is_in_torch_dispatch_mode()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
     )
+
+
+def _is_checkpointed() -> bool:
+    """The backward pass then repeats the layer by torch, and must find the same tensors saved."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None

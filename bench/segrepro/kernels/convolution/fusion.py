@@ -68,6 +68,8 @@ class Fusion:
         self._seen: dict[int, tuple[weakref.ref[Tensor], int]] = {}
 
     def start(self, call: Call, method: Method) -> Tensor:
+        if _is_in_custom_function():
+            return method(call)
         self._call, self._method, self._last_step = call, method, _last_steps.get(id(call.weight), 0)
         return self._advance(0, NO_FINISH, None)
 
@@ -78,7 +80,7 @@ class Fusion:
         stage, step = self._stages[-1], _STEPS.get(func, 0)
         current, in_place = stage.tensor(), func in _IN_PLACE or kwargs.get("inplace", False)
         finish = None
-        if step > stage.step and args and current is not None:
+        if step > stage.step and args and current is not None and not _is_in_custom_function():
             finish = self._extended(stage.finish or NO_FINISH, current, step, in_place, args, kwargs)
         if finish is None:
             self._settle()
@@ -96,6 +98,9 @@ class Fusion:
 
     def close(self) -> None:
         self._settle()
+        # TorchScript reads tensors unseen, so where any has run it might be given a placeholder.
+        if self._seen and torch.jit.last_executed_optimized_graph() is not None:
+            self._seen = {key: (reference, 0) for key, (reference, _) in self._seen.items()}
         for key, (reference, step) in self._seen.items():
             if (weight := reference()) is not None and (step or key in _last_steps):
                 if key not in _last_steps:
@@ -155,6 +160,11 @@ class Fusion:
         step = kept[0][0].step if kept else 0
         _, earlier = self._seen.get(id(call.weight), (None, step))  # A shared layer takes the least.
         self._seen[id(call.weight)] = weakref.ref(call.weight), min(step, earlier)
+
+
+def _is_in_custom_function() -> bool:
+    """In an autograd Function's `forward`, whose results seem to need no gradient until it returns."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _filled(placeholder: Tensor, values: Tensor) -> Tensor:
