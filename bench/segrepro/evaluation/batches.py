@@ -40,11 +40,15 @@ class Sample:
 
 def stacked_features(images: Sequence[Sequence[np.ndarray | Tensor]], device: torch.device) -> list[Tensor]:
     """Each image's cached (h, w, channels) maps as the batch's (N, channels, h, w) float32 maps."""
-    stacked = [torch.empty(len(images), *each.shape, device=device) for each in images[0]]
-    for place, maps in enumerate(images):
-        for batch, each in zip(stacked, maps, strict=True):
-            batch[place] = upload(torch.as_tensor(each), device)
-    return [batch.permute(0, 3, 1, 2) for batch in stacked]
+    uploaded = ([upload(torch.as_tensor(each), device) for each in maps] for maps in images)
+    return [_stacked_as_float(maps).permute(0, 3, 1, 2) for maps in zip(*uploaded, strict=True)]
+
+
+def _stacked_as_float(maps: Sequence[Tensor]) -> Tensor:
+    """A CPU converts as it copies. On a GPU, that would be a launch for each image."""
+    if maps[0].is_cpu:
+        return torch.stack(list(maps), out=torch.empty(len(maps), *maps[0].shape))
+    return torch.stack(list(maps)).float()
 
 
 def block_size(images: int) -> int:
