@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from segrepro.hardware import Hardware
+from segrepro.kernels import _lanes
 from segrepro.kernels.convolution import _winograd_cpu, choice, fusion, plans
 from segrepro.kernels.fast_path import ForwardPasses, forward_pass
 
@@ -119,6 +120,12 @@ def test_the_environment_turns_it_off(kernel_calls, monkeypatch):
     with forward_pass(Hardware.choose("cpu", "float32")):
         nn.Conv2d(16, 16, 3)(maps())
     assert not kernel_calls
+
+
+def test_a_kernel_runs_where_it_cannot_be_cached():
+    without_a_file = eval("lambda x: x + 1")
+    assert _lanes.kernel(without_a_file)(1) == 2
+    assert _winograd_cpu.convolve.stats.cache_path
 
 
 def test_flops_are_those_of_the_direct_convolution(kernel_calls):

@@ -11,6 +11,7 @@ Nothing here checks bounds. numba notices edits only to a cached kernel's own fi
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -25,12 +26,19 @@ Lanes = Any
 
 # Kernels allocate nothing, and compile sooner without numba's reference counting.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-kernel = njit(cache=True, nogil=True, **_OPTIONS)
 subroutine = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _BOOLEANS = ir.VectorType(ir.IntType(1), LANES)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and cache the result if any folder can be written."""
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # as in a container whose user has no home
+        compiled.enable_caching()
+    return compiled
 
 
 class _LanesType(types.Type):
