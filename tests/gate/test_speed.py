@@ -41,6 +41,21 @@ def test_timings_from_other_hardware_never_pass_and_size_is_still_gated(tmp_path
     assert (wider.exit_code, wider.failures[0].name) == (1, "net / parameters")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "precision", "code"),
+    [
+        (None, "fast", "float32", 3),
+        ("fast", "stock", "float32", 3),
+        ("fast", "fast", "float32", 0),
+        (None, "stock", "float32", 0),
+        (None, "fast", "bfloat16", 0),
+    ],
+)
+def test_float32_timings_are_compared_only_on_one_path(tmp_path, old, new, precision, code):
+    results, baseline = (run(path=path, precision=precision) for path in (new, old))
+    assert gate(tmp_path, results, baseline).exit_code == code
+
+
 def test_one_timing_that_was_not_compared_is_enough_to_withhold_a_pass(tmp_path):
     assert gate(tmp_path, run() + run(model="b", device="CPU B"), run() + run(model="b")).exit_code == 3
 

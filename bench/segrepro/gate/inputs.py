@@ -201,6 +201,8 @@ def _timing(row: ProfileRecord, column: str, protocol: str) -> Entry:
     # A latency is the median of its samples, and a rate is from their mean.
     stated = median(samples) if is_latency else row.mean_seconds.get(measure) or fmean(samples)
     rounds = row.samples.get(measure) and (row.rounds.get(measure) or samples)
+    if row.path == "fast" and row.precision == "float32":  # Its gain could hide a slower model.
+        protocol = "; ".join(filter(None, (protocol, "fast path")))
     return Entry(
         (row.model, f"batch {row.batch_size}" if row.batch_size else "", row.size, row.precision, row.mode),
         column,

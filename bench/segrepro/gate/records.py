@@ -91,6 +91,7 @@ class ProfileRecord(Record):
     size: str = ""
     precision: str = ""
     mode: str = ""
+    path: str = ""
     device: str = ""
     status: str = "ok"
     classes: _Count | None = None
