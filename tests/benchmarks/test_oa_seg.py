@@ -64,16 +64,18 @@ def test_light_dcnn(versus, hardware):
         with forward_pass(hardware):
             return next(iter(light.predict(images).scores.values()))
 
-    def loop():
+    def loop(batch):
         with peer_autocast(hardware):
-            return torch.cat([plain_scores(stock.network, stock.normalise(each)) for each in images.split(1)])
+            parts = images.split(batch)
+            return torch.cat([plain_scores(stock.network, stock.normalise(each)) for each in parts])
 
-    peers = {"a channels-last loop": loop}
+    def in_graph(batch):
+        graph = in_onnx_runtime(stock.network, plain_scores, stock.normalise(images[:batch]))
+        return lambda: torch.cat([graph(stock.normalise(each))[0] for each in images.split(batch)])
+
+    peers = {"a channels-last loop": lambda: loop(1), "a channels-last batch": lambda: loop(4)}
     if has_onnx_runtime(hardware):
-        graph = in_onnx_runtime(stock.network, plain_scores, stock.normalise(images[:1]))
-        peers["ONNX Runtime"] = lambda: torch.cat(
-            [graph(stock.normalise(each))[0] for each in images.split(1)]
-        )
+        peers |= {"ONNX Runtime": in_graph(1), "ONNX Runtime, batched": in_graph(4)}
     with evaluating(light, hardware):
         own = ours()
         for peer in peers.values():  # Rounding moves a few pooling indices, and with them a few scores.
