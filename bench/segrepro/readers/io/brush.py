@@ -3,6 +3,7 @@
 The stream starts with the number of values (32 bits), their width (5) and four widths of counts (4 each).
 Each block then has a flag, the choice of a width (2), a count, and either one value to repeat or that many
 values. Widths and counts are stored less one. A coloured pixel has no repeats, so the loop is compiled.
+It is not cached, since numba then fails on import where no folder can be written.
 """
 
 import numba
@@ -22,7 +23,7 @@ def decode_brush(packed: bytes, size: tuple[int, int]) -> np.ndarray:
     return alpha.reshape(size)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(nogil=True)
 def _bits(stream: np.ndarray, start: int, width: int) -> int:
     window = 0
     for place in range(start // 8, start // 8 + 5):
@@ -30,7 +31,7 @@ def _bits(stream: np.ndarray, start: int, width: int) -> int:
     return window >> (40 - start % 8 - width) & ((1 << width) - 1)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(nogil=True)
 def _fill(stream: np.ndarray, length: int, alpha: np.ndarray) -> bool:
     width, position, done = _bits(stream, 32, 5) + 1, _HEADER_BITS, 0
     while done < 4 * len(alpha):
