@@ -259,7 +259,8 @@ def test_a_trainer_reuses_freed_memory_for_as_long_as_it_lives():
             bytearray(80 << 20)
         return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
 
-    learner = Trainer(seeded(), RECIPE, CPU, 1)
+    earlier, learner = (Trainer(seeded(), RECIPE, CPU, 1) for _ in range(2))
+    del earlier
     kept = faults()
     del learner
     assert kept < faults()
