@@ -61,7 +61,7 @@ def test_the_study_modern_lays_out_beside_the_paper():
     tables = {layout.name: layout for layout in lay_out(catalog, catalog.paper("modern"))}
     for name in ("table-nyudv2", "table-sift-flow"):
         own = [slot for slot in tables[name].slots if not slot.borrowed]
-        assert len(own) == 6 < len(tables[name].slots) and not any(slot.published for slot in own)
+        assert len(own) == 7 < len(tables[name].slots) and not any(slot.published for slot in own)
 
 
 def test_a_seed_pairs_the_two_probes():

@@ -104,7 +104,8 @@ def test_a_truncated_checkpoint_restarts_the_training(project, undisturbed):
 def test_a_truncated_result_is_made_again(finished, undisturbed, kind, name):
     cut_short(finished.job(kind, "first") / name)
     again = finished.reproduce().ends()
-    assert f"{name} is damaged" in again.err and started(again) == [f"{kind} first"]
+    redone = ["train first", "evaluate first"] if kind == "train" else ["evaluate first"]
+    assert f"{name} is damaged" in again.err and started(again) == redone
     assert finished.differences(undisturbed) == []
 
 
