@@ -28,6 +28,9 @@ FORMS: dict[Any, Callable[..., Any]] = {F.scaled_dot_product_attention: attentio
 
 A gain in attention has been measured only with AVX2."""
 
+_COMPILER_READS_CALLS = torch.__version__ >= "2.14"
+"""The compiler of torch 2.10 cannot trace a named tuple's properties. Those between have not been tried."""
+
 
 def fast_path(hardware: Hardware) -> AbstractContextManager[Any]:
     """Does nothing on a GPU, or if the hardware has it turned off."""
@@ -74,7 +77,7 @@ class _FastPath(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
-            call = READERS[func](*args, **kwargs) if func in READERS else None
+            call = READERS[func](*args, **kwargs) if _COMPILER_READS_CALLS and func in READERS else None
             return detour(call) if call is not None and needs_detour(call) else func(*args, **kwargs)
         result = self._fusion.follow(func, args, kwargs)
         if func in READERS:
