@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import pandas as pd
 import pytest
 
 import segrepro
@@ -33,3 +36,13 @@ def test_the_box_controls_run_through_oa_seg(tmp_path):
     assert cells["True boxes", "recall@20"] == cells["True boxes", "matchable_recall@20"] == 100
     assert cells["Fixed boxes", "recall@20"] < 100
     assert cells["Tested on the true boxes", "mIU"] >= 0
+
+
+@pytest.mark.slow
+def test_the_committed_runs_give_the_committed_verdicts_and_commands_that_accept_the_subset(tmp_path):
+    committed = Path(__file__).parents[2] / "reports/proxies"
+    segrepro.report("proxies", profile="quick", store=committed / "runs", out=tmp_path)
+    old, new = (pd.read_csv(folder / "claims.csv") for folder in (committed, tmp_path))
+    assert list(new.verdict) == list(old.verdict)
+    on_voc = new.command[new.needs == "voc2012"]
+    assert len(on_voc) == 3 and on_voc.str.contains("--allow-partial").all()

@@ -175,7 +175,10 @@ def write_reports(outcomes: Outcomes, papers: Sequence[Paper], out: Path) -> Sum
             if exhibit.has_results and any(exhibit.cells()):
                 readme += [heading, *(_from_the_readme(node, exhibit) for node in shown)]
         if runs := finished_runs(report.exhibits):
-            total = Paragraph(f"Training and evaluating these took {duration(total_seconds(runs))} in all.")
+            took = duration(total_seconds(runs))
+            total = Paragraph(
+                f"Training and evaluating these took {took} in all, besides caching any features."
+            )
             described = [Heading(3, "Runs"), total, *provenance.describe(runs)]
             reproduces = any(exhibit.layout.reproduces for exhibit in report.exhibits)
             readme += [*described, *departures([(run.run, run) for run in runs], reproduces)]

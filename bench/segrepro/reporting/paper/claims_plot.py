@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator
 
 from segrepro.formatting import counted
 from segrepro.reporting.paper.claims import Verdict
@@ -18,6 +19,7 @@ MOST_ROWS = 120
 _FOR, _AGAINST, _OPEN = "#16703a", "#b3261e", "#6e7781"
 _PAPERS = {"marker": "D", "markersize": 5, "color": "#d9730d", "linestyle": ""}
 _ROW_INCHES, _PANEL_INCHES = 0.34, 0.6
+_LINEAR_POINTS, _WIDE_POINTS = 5, 25
 
 
 @styled
@@ -56,6 +58,12 @@ def _panel(axes: Axes, rows: Sequence[Verdict], unit: str) -> None:
             axes.axhspan(place - 0.5, place + 0.5, color="#f2f4f6", zorder=0)
     intervals = np.array([each.shown.effect.interval for each in rows if each.shown.effect])
     axes.update_datalim([(end, 0) for end in intervals[np.isfinite(intervals)]])
+    # One huge effect would otherwise shrink the other intervals to dots.
+    squeezed = unit == POINTS and axes.dataLim.width > _WIDE_POINTS
+    if squeezed:
+        axes.set_xscale("symlog", linthresh=_LINEAR_POINTS, linscale=1.5)
+        ticks = [sign * points for points in (2, 5, 10, 20, 50) for sign in (-1, 1)] + [0]
+        axes.xaxis.set(major_locator=FixedLocator(ticks), major_formatter="{x:g}")
     axes.autoscale_view()
     # An interval with an open end runs to the edge.
     limits = axes.get_xlim()
@@ -64,6 +72,7 @@ def _panel(axes: Axes, rows: Sequence[Verdict], unit: str) -> None:
 
     scaled = any(each.claim.ratio != 1 for each in rows)
     label = f"Difference in {'percentage points' if unit == POINTS else unit}"
+    label += f", on a log scale beyond ±{_LINEAR_POINTS}" if squeezed else ""
     axes.set(xlabel=label + (" (beyond the claimed ratio, if any)" if scaled else ""), xlim=limits)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     names = [textwrap.fill(each.claim.text, 72, max_lines=2, placeholder=" …") for each in rows]

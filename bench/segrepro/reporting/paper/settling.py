@@ -47,7 +47,10 @@ class Settling:
             command += ["--data", "data"]
         if profile != self._profile:
             return shlex.join(command)
-        if any(each.only_a_subset for each in bound):
+        # A claim's own runs may never have been planned, while others have met the same files.
+        datasets = {self._paper.runs[name].dataset for name in runs}
+        alike = (name for name, run in self._paper.runs.items() if run.dataset in datasets)
+        if any(self._bindings[name].only_a_subset for name in alike if name in self._bindings):
             command.append("--allow-partial")
 
         settings = {key: value for each in bound for key, value in each.settings.items()}
