@@ -44,7 +44,6 @@ _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 _FIRST_NAMES = _VOID_NAMES | {"background", "bg"}
 _NEGATIONS = frozenset({"no", "not", "non", "other", "unknown"})
 _PLURAL = re.compile(r"[^su]s$", re.IGNORECASE)
-"""What tells "class 0" from "class 1", or "type A" from "type B"."""
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|file){0,2}(id|name|path)?s?")
 _EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(MASK_SUFFIXES | {".mat"}))
